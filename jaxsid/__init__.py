@@ -1,0 +1,1 @@
+"""Nonlinear system identification in JAX."""

@@ -1,0 +1,26 @@
+"""What jaxsid raises and warns when the cause lies in what it was given."""
+
+import importlib
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Data, options or a file that cannot be used. The message names the cause."""
+
+
+class DataWarning(UserWarning):
+    """The job was done, but something about the data deserves a look."""
+
+
+class DivergenceWarning(RuntimeWarning):
+    """A run left the finite numbers. The message says where."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"this needs the package '{module}', which jaxsid's extra '{extra}' installs"
+        ) from error

@@ -1,0 +1,21 @@
+"""Every size limit, in one place. Input past one is refused before anything is allocated."""
+
+from jaxsid.errors import InputError
+
+LIMITS = {
+    "channels": 256,
+    "samples of lag": 10_000,
+    "regressors": 4_096,
+    "candidate terms": 200_000,
+    "candidate centres": 16_384,
+    "individuals": 65_536,
+    "parameters for Levenberg-Marquardt": 5_000,
+    "bytes of model file": 256 * 2**20,
+}
+
+
+def check(what: str, size: int, advice: str = "") -> None:
+    """Refuse a job that needs more of `what` than its limit."""
+    if size > LIMITS[what]:
+        hint = f"; {advice}" if advice else ""
+        raise InputError(f"{size:,} {what} is past the limit of {LIMITS[what]:,}{hint}")
