@@ -1,0 +1,47 @@
+"""Evolutionary search for any problem, as pure JAX functions. All objectives are minimised."""
+
+from jaxsid.evolve.evaluation import Evaluation
+from jaxsid.evolve.generation_gap import MGGState, mgg, mgg_step
+from jaxsid.evolve.indicators import hypervolume
+from jaxsid.evolve.nsga2 import NSGA2, State, ask, init, run, step, tell
+from jaxsid.evolve.operators import (
+    bit_flip,
+    limit_count,
+    polynomial_mutation,
+    sbx,
+    undx,
+    uniform_crossover,
+)
+from jaxsid.evolve.ranking import domination_matrix, fonseca_rank, front_rank, pareto_mask
+from jaxsid.evolve.selection import crowding_distance, survivors, tournament
+from jaxsid.evolve.variation import MaxCount, Variation
+
+__all__ = [
+    "NSGA2",
+    "Evaluation",
+    "MGGState",
+    "MaxCount",
+    "State",
+    "Variation",
+    "ask",
+    "bit_flip",
+    "crowding_distance",
+    "domination_matrix",
+    "fonseca_rank",
+    "front_rank",
+    "hypervolume",
+    "init",
+    "limit_count",
+    "mgg",
+    "mgg_step",
+    "pareto_mask",
+    "polynomial_mutation",
+    "run",
+    "sbx",
+    "step",
+    "survivors",
+    "tell",
+    "tournament",
+    "undx",
+    "uniform_crossover",
+]

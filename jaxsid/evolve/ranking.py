@@ -1,0 +1,138 @@
+"""Domination, and the two rankings built on it. All objectives are minimised.
+
+A row *fails* when it holds NaN or an infinity: it dominates nothing and ranks last. `violation`
+is zero for a feasible row and positive otherwise. With it, domination is constrained: the smaller
+violation wins, and objectives decide between feasible rows only.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
+
+from jaxsid.errors import InputError
+from jaxsid.evolve import arrays
+
+Objectives = Float[ArrayLike, "pop obj"]
+Violation = Float[ArrayLike, " pop"] | None
+
+# Pairs compared at once. It bounds the memory needed beyond the packed matrix.
+_BLOCK_PAIRS = 2**26
+
+
+def as_floats(values: ArrayLike) -> Array:
+    """An array of at least single precision."""
+    values = jnp.asarray(values)
+    return values if values.dtype in (jnp.float32, jnp.float64) else values.astype(jnp.float32)
+
+
+def checked(
+    objectives: Objectives, violation: Violation = None
+) -> tuple[Float[Array, "pop obj"], Float[Array, " pop"] | None, Bool[Array, " pop"]]:
+    """Objectives and violation as float arrays, and which rows have not failed."""
+    objectives = as_floats(objectives)
+    if objectives.ndim != 2 or 0 in objectives.shape:
+        raise InputError(
+            "objectives need a row per individual and a column per objective, "
+            f"not shape {objectives.shape}"
+        )
+    finite = jnp.isfinite(objectives).all(axis=1)
+    if violation is None:
+        return objectives, None, finite
+    violation = jnp.maximum(as_floats(violation), 0)
+    if violation.shape != finite.shape:
+        raise InputError(
+            f"violation needs one value for each of {len(finite)} rows, not shape {violation.shape}"
+        )
+    return objectives, violation, finite & jnp.isfinite(violation)
+
+
+def _dominators(objectives: Array, violation: Array | None, finite: Array) -> UInt32[Array, "w n"]:
+    """The domination matrix at a bit per pair: column j packs the rows that dominate row j."""
+    size = len(objectives)
+    # NaN loses every comparison, which takes failed rows out without a mask per pair.
+    columns = [jnp.where(finite, column, jnp.nan) for column in objectives.T]
+    if violation is not None:
+        violation = jnp.where(finite, violation, jnp.nan)
+
+    def word(rows: Int[Array, " 32"]) -> UInt32[Array, " n"]:
+        def rival(values: Array) -> Array:
+            return values.at[rows].get(mode="fill", fill_value=jnp.nan)[:, None]
+
+        no_worse = functools.reduce(jnp.logical_and, [rival(c) <= c[None] for c in columns])
+        better = functools.reduce(jnp.logical_or, [rival(c) < c[None] for c in columns])
+        wins = no_worse & better
+        if violation is not None:
+            wins = (wins & (rival(violation) == 0)) | (rival(violation) < violation[None])
+        return arrays.join_bits(wins, axis=0)
+
+    width = arrays.word_count(size)
+    rows = jnp.arange(arrays.WORD * width, dtype=jnp.int32).reshape(arrays.WORD, width).T
+    block = max(1, _BLOCK_PAIRS // (arrays.WORD * size))
+    return jax.vmap(word)(rows) if width <= block else jax.lax.map(word, rows, batch_size=block)
+
+
+@jax.jit
+def domination_matrix(objectives: Objectives, violation: Violation = None) -> Bool[Array, "n n"]:
+    """Entry [i, j] says that row i dominates row j. Every finite row dominates a failed one."""
+    objectives, violation, finite = checked(objectives, violation)
+    packed = _dominators(objectives, violation, finite)
+    return arrays.unpack(packed.T, len(finite)).T | (finite[:, None] & ~finite[None, :])
+
+
+@jax.jit
+def fonseca_rank(objectives: Objectives, violation: Violation = None) -> Int[Array, " pop"]:
+    """Rank each row as 1 + the number of rows that dominate it; a failed row as `pop + 1`."""
+    objectives, violation, finite = checked(objectives, violation)
+    dominators = arrays.count_bits(_dominators(objectives, violation, finite), axis=0)
+    return jnp.where(finite, 1 + dominators, len(finite) + 1)
+
+
+@jax.jit
+def front_rank(
+    objectives: Objectives, violation: Violation = None, enough: int | None = None
+) -> Int[Array, " pop"]:
+    """NSGA-II's front number, from 1. A failed row gets `pop + 1`.
+
+    With `enough`, sorting stops once that many rows have a front; the other feasible rows share
+    the next number.
+    """
+    objectives, violation, finite = checked(objectives, violation)
+    size = len(finite)
+    feasible = finite if violation is None else finite & (violation == 0)
+    dominators = _dominators(objectives, None, feasible)
+
+    def unfinished(carry: tuple[Array, Array]) -> Array:
+        left, _ = carry
+        return left.any() & ((feasible & ~left).sum() < (size if enough is None else enough))
+
+    def peel(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, rank = carry
+        left = jnp.bitwise_or.reduce(dominators & arrays.pack(left)[:, None], axis=0) != 0
+        return left, rank + left.astype(jnp.int32)
+
+    _, rank = jax.lax.while_loop(unfinished, peel, (feasible, feasible.astype(jnp.int32)))
+    if violation is not None:
+        # Each level of violation is a front of its own: counting them spares a pass for each.
+        level = jnp.where(finite, violation, 0)
+        order = arrays.order_by(level)
+        rises = jnp.diff(level[order], prepend=jnp.zeros(1, level.dtype)) > 0
+        behind = arrays.unsort(jnp.cumsum(rises, dtype=jnp.int32), order)
+        rank = jnp.where(feasible, rank, rank.max() + behind)
+    return jnp.where(finite, rank, size + 1)
+
+
+def distinct(objectives: Array, violation: Array | None, finite: Array) -> Bool[Array, " pop"]:
+    """The finite rows that repeat no earlier row."""
+    columns = [*objectives.T] if violation is None else [*objectives.T, violation]
+    return finite & ~arrays.repeats([jnp.where(finite, column, jnp.inf) for column in columns])
+
+
+@jax.jit
+def pareto_mask(objectives: Objectives, violation: Violation = None) -> Bool[Array, " pop"]:
+    """The solutions: finite, feasible rows that nothing dominates, the first of each equal set."""
+    objectives, violation, finite = checked(objectives, violation)
+    feasible = finite if violation is None else finite & (violation == 0)
+    dominators = arrays.count_bits(_dominators(objectives, None, feasible), axis=0)
+    return distinct(objectives, None, feasible) & (dominators == 0)

@@ -1,0 +1,128 @@
+"""Making children from genomes of any pytree shape, and telling new genomes from known ones."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
+
+from jaxsid.errors import InputError
+from jaxsid.evolve import arrays, draws, operators
+
+Bounds = tuple[PyTree, PyTree]
+
+
+def spread_bounds(bounds: Bounds | None, genomes: PyTree) -> Bounds:
+    """Lower and upper bounds as two pytrees like `genomes`, with a value for every gene."""
+
+    def fill(bound: Any, leaf: Array) -> Array:
+        dtype = leaf.dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else jnp.float32
+        return jnp.broadcast_to(jnp.asarray(bound, dtype), leaf.shape[1:])
+
+    def spread(side: PyTree) -> PyTree:
+        if eqx.is_array_like(side):
+            return jax.tree.map(lambda leaf: fill(side, leaf), genomes)
+        return jax.tree.map(lambda leaf, bound: fill(bound, leaf), genomes, side)
+
+    try:
+        lower, upper = (-math.inf, math.inf) if bounds is None else bounds
+        return spread(lower), spread(upper)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"bounds must be (lower, upper), shaped like a genome: {error}") from error
+
+
+def clip(genomes: PyTree, bounds: Bounds) -> PyTree:
+    """Move every numeric gene inside its bounds."""
+
+    def clip_leaf(leaf: Array, lower: Array, upper: Array) -> Array:
+        if leaf.dtype == bool:
+            return leaf
+        if jnp.issubdtype(leaf.dtype, jnp.integer):
+            lower, upper = jnp.ceil(lower).astype(leaf.dtype), jnp.floor(upper).astype(leaf.dtype)
+        return jnp.clip(leaf, lower[None], upper[None])
+
+    return jax.tree.map(clip_leaf, genomes, *bounds)
+
+
+class Variation(eqx.Module):
+    """The standard operators, chosen for each leaf of a genome by its dtype.
+
+    Booleans get uniform crossover and bit flips, floats SBX and polynomial mutation, and integers
+    uniform crossover and a polynomial mutation of at least one unit. `crossover_rate` is per child.
+    `mutation_rate` is per gene, and by default changes one gene per child on average.
+    """
+
+    crossover_rate: float | Array = 0.9
+    mutation_rate: float | Array | None = None
+    crossover_eta: float | Array = 15.0
+    mutation_eta: float | Array = 20.0
+
+    def __check_init__(self) -> None:
+        for name in ("crossover_rate", "mutation_rate"):
+            rate = getattr(self, name)
+            if isinstance(rate, int | float) and not 0 <= rate <= 1:
+                raise InputError(f"{name} is a probability, so it cannot be {rate}")
+
+    def __call__(
+        self, key: PRNGKeyArray, mothers: PyTree, fathers: PyTree, bounds: Bounds, args: Any = None
+    ) -> PyTree:
+        leaves, structure = jax.tree.flatten(mothers)
+        genes = sum(math.prod(leaf.shape[1:]) for leaf in leaves)
+        rate = 1 / max(genes, 2) if self.mutation_rate is None else self.mutation_rate
+        crossed = draws.chance(key, (len(leaves[0]),), self.crossover_rate)
+
+        def child(key: Array, mother: Array, father: Array, lower: Array, upper: Array) -> Array:
+            cross, mutate = draws.split(key, 2)
+            is_real = jnp.issubdtype(mother.dtype, jnp.floating)
+            if is_real:
+                mixed = operators.sbx(cross, mother, father, lower, upper, self.crossover_eta)
+            else:
+                mixed = operators.uniform_crossover(cross, mother, father)
+            mixed = jnp.where(crossed.reshape(-1, *[1] * (mother.ndim - 1)), mixed, mother)
+            if mother.dtype == bool:
+                return operators.bit_flip(mutate, mixed, rate)
+            real = mixed.astype(lower.dtype)
+            moved = operators.polynomial_mutation(
+                mutate, real, lower, upper, rate, self.mutation_eta
+            )
+            if is_real:
+                return moved
+            step = jnp.sign(moved - real) * jnp.ceil(jnp.abs(moved - real))
+            return mixed + step.astype(jnp.int32).astype(mixed.dtype)
+
+        keys = jax.tree.unflatten(structure, list(draws.split(key, len(leaves))))
+        return jax.tree.map(child, keys, mothers, fathers, *bounds)
+
+
+class MaxCount(eqx.Module):
+    """A repair that leaves at most `most` bits set along the last axis of each boolean leaf."""
+
+    most: int | Array
+
+    def __call__(self, key: PRNGKeyArray, genomes: PyTree, args: Any = None) -> PyTree:
+        leaves, structure = jax.tree.flatten(genomes)
+        repaired = [
+            operators.limit_count(own, leaf, self.most)
+            if leaf.dtype == bool and leaf.ndim > 1
+            else leaf
+            for own, leaf in zip(draws.split(key, len(leaves)), leaves, strict=True)
+        ]
+        return jax.tree.unflatten(structure, repaired)
+
+
+def fingerprints(genomes: PyTree) -> UInt32[Array, " pop"]:
+    """A hash of each genome. A collision only makes a new child give way to a spare one."""
+    total = jnp.zeros(arrays.row_count(genomes), jnp.uint32)
+    for leaf in jax.tree.leaves(genomes):
+        genes = leaf.reshape(len(leaf), -1)
+        if genes.dtype == bool:
+            words = arrays.pack(genes)
+        elif genes.dtype.itemsize < 4:
+            words = genes.astype(jnp.float32).view(jnp.uint32)
+        else:
+            words = genes.view(jnp.uint32)
+        salt = draws.mix(jnp.arange(1, words.shape[1] + 1, dtype=jnp.uint32))
+        total = draws.mix(total) + draws.mix(words + salt[None]).sum(axis=1, dtype=jnp.uint32)
+    return total
