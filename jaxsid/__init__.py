@@ -1,1 +1,37 @@
-"""Nonlinear system identification in JAX."""
+"""Nonlinear system identification in JAX.
+
+Names are imported on first use, so that the command line answers without loading JAX.
+"""
+
+import importlib
+from typing import Any
+
+_NAMES = {
+    "cells.base": ("Cell",),
+    "data": ("Data",),
+    "errors": ("DataWarning", "DivergenceWarning", "InputError"),
+    "lags": ("Lags",),
+    "model.ensemble": ("Ensemble",),
+    "model.pareto": ("ParetoSet",),
+    "model.prediction": ("predict", "simulate"),
+    "model.scaling": ("Scaling",),
+    "model.scores": ("Score", "compare", "score"),
+    "model.single": ("Model",),
+}
+_MODULES = ("cells", "evolve")
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = sorted([*_HOMES, *_MODULES])  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -56,6 +57,7 @@ def find_channels(wanted: Sequence[str], present: Sequence[str], kind: str) -> l
     return positions
 
 
+@jax.tree_util.register_pytree_node_class
 class Data:
     """One or more records of the same channels.
 
@@ -152,16 +154,23 @@ class Data:
         parts += [f"missing: {self.missing}"] if self.missing else []
         return f"Data({'; '.join(parts)})"
 
+    def tree_flatten(self) -> tuple[tuple[Record, ...], tuple[Any, ...]]:
+        return self.records, (self.channels, self._listed, self._flat_u, self._flat_y)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, ...], records: Sequence[Record]) -> "Data":
+        data = object.__new__(cls)
+        data.records = tuple(records)
+        data.channels, data._listed, data._flat_u, data._flat_y = static
+        return data
+
     def with_records(self, records: Sequence[Record], channels: Channels | None = None) -> "Data":
         """Other records of the same channels, without a copy. Empty ones are dropped."""
-        other = object.__new__(Data)
-        other.records = tuple(record for record in records if len(record.y))
-        if not other.records:
+        records = [record for record in records if len(record.y)]
+        if not records:
             raise InputError("no samples are left")
-        other.channels = channels or self.channels
-        other._listed = self._listed or len(other.records) > 1
-        other._flat_u, other._flat_y = self._flat_u, self._flat_y
-        return other
+        form = self._listed or len(records) > 1, self._flat_u, self._flat_y
+        return Data.tree_unflatten((channels or self.channels, *form), records)
 
     def split(self, fraction: float = 0.75) -> tuple["Data", "Data"]:
         """The first `fraction` of every record, and the rest."""
@@ -233,6 +242,9 @@ def as_records(signal: Any, name: str) -> list[Float[np.ndarray, "time channels"
     """A signal as a list of float64 tables, one per record, copied from the caller's."""
     records = []
     for part in signal if is_record_list(signal) else [signal]:
+        if isinstance(part, jax.core.Tracer):
+            records.append((part[:, None] if part.ndim == 1 else part).astype(float))
+            continue
         if np.iscomplexobj(part):
             raise InputError(f"{name} is complex; give its real and imaginary parts as channels")
         try:

@@ -1,0 +1,82 @@
+"""What a model family provides. Cells work in scaled units, on one sample at a time."""
+
+import abc
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+Hidden = Float[Array, " hidden"]
+RegressorVector = Float[Array, " regressors"]
+Outputs = Float[Array, " outputs"]
+
+
+class Cell(eqx.Module):
+    """A function of the regressors `x` and, if `hidden_size` is not 0, of a hidden state.
+
+    Only `output` is required. The other methods have defaults that suit a cell without a hidden
+    state, all of whose floating arrays train.
+    """
+
+    @abc.abstractmethod
+    def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
+        """The prediction for this sample."""
+
+    def advance(self, hidden: Hidden, x: RegressorVector, error: Outputs) -> Hidden:
+        """The next hidden state. `error` is measured minus predicted, and 0 where unmeasured."""
+        return hidden
+
+    def estimate(
+        self, x: Float[Array, "time regressors"], y: Float[Array, "time outputs"]
+    ) -> Hidden | None:
+        """The hidden state after the warm-up rows, in which NaN marks a missing output.
+
+        None, the default, starts from zero and advances through those rows.
+        """
+        return None
+
+    @property
+    def hidden_size(self) -> int:
+        return 0
+
+    @property
+    def settling(self) -> int:
+        """The fewest warm-up rows, beyond the lags, from which the hidden state can be set."""
+        return 0
+
+    @property
+    def family(self) -> str:
+        return type(self).__name__
+
+    @property
+    def structure(self) -> str:
+        """A few words on the size, for tables."""
+        return ""
+
+    def trainable(self) -> Any:
+        """A copy of the cell whose leaves are booleans, or boolean arrays: what training moves."""
+        return jax.tree.map(eqx.is_inexact_array, self)
+
+    def decayed(self) -> Any:
+        """Like `trainable`: what weight decay pulls towards zero."""
+        return self.trainable()
+
+    @property
+    def parameter_count(self) -> int:
+        masks = zip(jax.tree.leaves(self.trainable()), jax.tree.leaves(self), strict=True)
+        return sum(int(np.broadcast_to(mask, np.shape(leaf)).sum()) for mask, leaf in masks)
+
+    def padded(self) -> Self:
+        """The same function at a bucket size, so that cells of like size share compiled code."""
+        return self
+
+    def trimmed(self) -> tuple[Self, Bool[np.ndarray, " regressors"] | None]:
+        """The cell without padding, and the regressors that it still takes (None for all)."""
+        return self, None
+
+
+def product(matrix: Float[Any, "rows columns"], vector: Float[Any, " columns"]) -> Array:
+    """`matrix @ vector` in a form that fuses with its neighbours inside a recursion."""
+    return (matrix * vector[None, :]).sum(axis=1)

@@ -1,0 +1,1 @@
+"""Ways of fitting models to records."""

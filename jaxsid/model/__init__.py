@@ -1,0 +1,1 @@
+"""Models: their three steps, the one rollout, scores, ensembles, Pareto sets and files."""

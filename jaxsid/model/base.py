@@ -1,0 +1,162 @@
+"""The interface that single models and ensembles share."""
+
+import abc
+import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxsid.data import Channels
+from jaxsid.errors import InputError
+from jaxsid.model.info import Info
+from jaxsid.precision import array_module, kernel, to_numpy
+from jaxsid.tables import Table
+
+
+class AbstractModel(eqx.Module):
+    """Three pure steps, in the user's units: `initial_state`, `output` and `advance`.
+
+    Subclasses write them as `start`, `emit` and `step`, on exact shapes and in whatever precision
+    is in force; the public forms check, cast and compile.
+    """
+
+    info: eqx.AbstractVar[Info]
+
+    @abc.abstractmethod
+    def start(self, u: Float[Array, "time inputs"], y: Float[Array, "time outputs"]) -> Any: ...
+
+    @abc.abstractmethod
+    def emit(self, state: Any, u: Float[Array, " inputs"]) -> Float[Array, " outputs"]: ...
+
+    @abc.abstractmethod
+    def step(
+        self,
+        state: Any,
+        u: Float[Array, " inputs"],
+        y: Float[Array, " outputs"],
+        measured: Bool[Array, " outputs"],
+    ) -> Any: ...
+
+    @abc.abstractmethod
+    def numerics(self) -> Self:
+        """The model as kernels take it: without its `info`, and padded to bucket sizes."""
+
+    @property
+    @abc.abstractmethod
+    def history(self) -> int:
+        """The fewest past samples from which the model can start."""
+
+    @property
+    @abc.abstractmethod
+    def parameter_count(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def family(self) -> str: ...
+
+    @property
+    @abc.abstractmethod
+    def structure(self) -> str:
+        """A few words on lags and size, for tables."""
+
+    @property
+    def channels(self) -> Channels:
+        return self.info.channels
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.channels.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.channels.outputs
+
+    @property
+    def sample_time(self) -> float | None:
+        return self.channels.sample_time
+
+    @property
+    def warmup(self) -> int:
+        """How many rows set the state unless the caller says otherwise."""
+        return max(self.history, self.info.warmup)
+
+    def initial_state(self, u_past: Any, y_past: Any) -> Any:
+        """The state after the given samples, oldest first. `u_past` is None without inputs."""
+        y = signal_table(y_past, len(self.outputs), "y_past")
+        u = signal_table(np.empty((len(y), 0)) if u_past is None else u_past, len(self.inputs), "u")
+        if len(u) != len(y):
+            raise InputError(f"u_past has {len(u)} samples and y_past has {len(y)}")
+        self.check_history(len(y))
+        return to_numpy(_call(self.numerics(), "start", u, y))
+
+    def output(self, state: Any, u: Any = None) -> Any:
+        """The prediction for this sample, one value per output."""
+        return to_numpy(_call(self.numerics(), "emit", state, _sample(u, len(self.inputs), "u")))
+
+    def advance(self, state: Any, u: Any = None, y: Any = None, measured: Any = True) -> Any:
+        """The next state. An output that is not `measured`, or is NaN, feeds back its prediction."""
+        count = len(self.outputs)
+        y = _sample(np.full(count, np.nan) if y is None else y, count, "y")
+        xp = array_module(y, measured)
+        measured = xp.broadcast_to(xp.asarray(measured, bool), (count,)) & ~xp.isnan(y)
+        u = _sample(u, len(self.inputs), "u")
+        return to_numpy(_call(self.numerics(), "step", state, u, y, measured))
+
+    def check_history(self, samples: int) -> None:
+        if samples < self.history:
+            raise InputError(
+                f"this model needs {self.history} samples of history to start, but has {samples}"
+            )
+
+    def with_info(self, **changes: Any) -> Self:
+        """A copy with these fields of `info` replaced."""
+        return self.replaced(info=replace(self.info, **changes))
+
+    def replaced(self, **fields: Any) -> Self:
+        """A copy with these fields replaced."""
+        other = copy.copy(self)
+        for name, value in fields.items():
+            object.__setattr__(other, name, value)
+        return other
+
+    def summary(self) -> Table:
+        channels = self.channels
+        rows = [
+            ("structure", self.structure),
+            ("parameters", str(self.parameter_count)),
+            ("inputs", ", ".join(map(channels.label, self.inputs)) or "none"),
+            ("outputs", ", ".join(map(channels.label, self.outputs))),
+            ("sample time", f"{self.sample_time:g}" if self.sample_time else "not given"),
+            ("warm-up", f"{self.warmup} samples (at least {self.history})"),
+        ]
+        return Table(("family", self.family), rows, notes=self.info.notes)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+@kernel
+def _call(model: AbstractModel, method: str, *arguments: Any) -> Any:
+    return getattr(model, method)(*arguments)
+
+
+def signal_table(signal: Any, channels: int, name: str) -> Float[Any, "time channels"]:
+    """A `(T,)` or `(T, channels)` signal, traced or not, as a floating table."""
+    table = array_module(signal).asarray(signal, float)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or table.shape[1] != channels:
+        raise InputError(f"{name} has shape {np.shape(signal)}; the model needs (T, {channels})")
+    return table
+
+
+def _sample(values: Any, channels: int, name: str) -> Float[Any, " channels"]:
+    sample = array_module(values).asarray(() if values is None else values, float).reshape(-1)
+    if len(sample) != channels:
+        raise InputError(f"{name} has {len(sample)} values; the model needs {channels}")
+    return sample

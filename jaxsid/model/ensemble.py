@@ -1,0 +1,96 @@
+"""A weighted mean of models, each of which feeds back its own output."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsid.errors import InputError
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.info import Info
+from jaxsid.model.single import Model, State
+
+
+class Ensemble(AbstractModel):
+    """Members of any families. `weights` has one per member, or one per member and output.
+
+    The default is 1/L. An ensemble among the members is replaced by its own members.
+    """
+
+    members: tuple[Model, ...]
+    weights: Float[Any, "members outputs"]
+    info: Info = eqx.field(static=True)
+
+    def __init__(self, members: Sequence[AbstractModel], weights: Any = None) -> None:
+        if not members:
+            raise InputError("an ensemble needs at least one member")
+        first, count = members[0], len(members)
+        if any((m.inputs, m.outputs) != (first.inputs, first.outputs) for m in members):
+            raise InputError("the members of an ensemble must have the same channels")
+        given = np.full(count, 1 / count) if weights is None else np.array(weights, float)
+        if given.shape not in ((count,), (count, len(first.outputs))):
+            raise InputError(f"weights of shape {given.shape} do not suit {count} members")
+        parts = [
+            (single, outer * inner)
+            for member, outer in zip(members, given.reshape(count, -1), strict=True)
+            if outer.any()
+            for single, inner in weighted_members(member)
+        ]
+        if not parts or not np.isfinite(given).all():
+            raise InputError("the weights of an ensemble must be finite, and not all zero")
+        self.members = tuple(single for single, _ in parts)
+        self.weights = np.array([weight for _, weight in parts])
+        self.info = Info(first.channels, first.info.ranges, max(m.warmup for m in members))
+
+    @property
+    def history(self) -> int:
+        return max(member.history for member in self.members)
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(member.parameter_count for member in self.members)
+
+    @property
+    def family(self) -> str:
+        return "ensemble"
+
+    @property
+    def structure(self) -> str:
+        counts = Counter(member.family for member in self.members)
+        return " + ".join(f"{count} {family}" for family, count in counts.items())
+
+    def numerics(self) -> Self:
+        return self.replaced(members=tuple(m.numerics() for m in self.members), info=None)
+
+    def start(self, u: Array, y: Array) -> tuple[State, ...]:
+        return tuple(member.start(u, y) for member in self.members)
+
+    def emit(self, state: tuple[State, ...], u: Array) -> Array:
+        outputs = [member.emit(own, u) for member, own in zip(self.members, state, strict=True)]
+        return (self.weights * jnp.stack(outputs)).sum(axis=0)
+
+    def step(
+        self, state: tuple[State, ...], u: Array, y: Array, measured: Array
+    ) -> tuple[State, ...]:
+        pairs = zip(self.members, state, strict=True)
+        return tuple(member.step(own, u, y, measured) for member, own in pairs)
+
+
+def weighted_members(model: AbstractModel) -> list[tuple[Model, Float[Any, " outputs"]]]:
+    """The single models that make up any model, with their weights."""
+    if isinstance(model, Ensemble):
+        return list(zip(model.members, model.weights, strict=True))
+    assert isinstance(model, Model)
+    return [(model, np.ones(len(model.scaling.y_scale)))]
+
+
+def as_model(model: Any) -> AbstractModel:
+    """A model itself, or the `best` that a Pareto set stands for."""
+    chosen = getattr(model, "best", model)
+    if not isinstance(chosen, AbstractModel):
+        raise InputError(f"a model or a Pareto set is expected, not {type(model).__name__}")
+    return chosen

@@ -1,0 +1,149 @@
+"""Models laid out from simplest to most accurate."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsid.data import Channels, Data
+from jaxsid.errors import InputError
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.ensemble import Ensemble
+from jaxsid.model.prediction import resolve_warmup, run_records
+from jaxsid.model.rollout import Horizon, horizon_name
+from jaxsid.tables import Table
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ParetoSet:
+    """Models in order of size. The set stands for `best` wherever a model is expected.
+
+    `objectives` maps each minimised objective's name to a value per member; the first is the
+    size. `errors` is each member's held-out RMSE at `horizon`, as a fraction of the output's
+    standard deviation (for several outputs, the geometric mean). `fitted_weights` are ensemble
+    weights found on the held-out samples.
+    """
+
+    members: tuple[AbstractModel, ...]
+    objectives: Mapping[str, Float[np.ndarray, " members"]]
+    errors: Float[np.ndarray, " members"]
+    best_index: int
+    horizon: Horizon = "free"
+    notes: tuple[str, ...] = ()
+    fitted_weights: Float[np.ndarray, " members"] | None = field(default=None)
+
+    def __post_init__(self) -> None:
+        warmup = resolve_warmup(self.members, None)
+        shared = tuple(member.with_info(warmup=warmup) for member in self.members)
+        object.__setattr__(self, "members", shared)
+
+    @property
+    def best(self) -> AbstractModel:
+        return self.members[self.best_index]
+
+    @property
+    def channels(self) -> Channels:
+        return self.best.channels
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return next(iter(self.objectives.values()))
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __iter__(self) -> Iterator[AbstractModel]:
+        return iter(self.members)
+
+    def __getitem__(self, index: int) -> AbstractModel:
+        return self.members[index]
+
+    def select(
+        self, *, size: int | None = None, weights: Sequence[float] | None = None
+    ) -> AbstractModel:
+        """The member of least held-out error among those of at most `size`.
+
+        With `weights`, one per objective, the one of least weighted sum instead, each objective
+        scaled to run from 0 to 1 over the set.
+        """
+        cost = self.errors
+        if weights is not None:
+            if len(weights) != len(self.objectives):
+                raise InputError(f"give one weight for each of: {', '.join(self.objectives)}")
+            values = np.array(list(self.objectives.values()), float).T
+            spread = np.ptp(values, axis=0)
+            cost = (values - values.min(axis=0)) / np.where(spread > 0, spread, 1) @ weights
+        allowed = np.flatnonzero(self.sizes <= (np.inf if size is None else size))
+        if len(allowed) == 0:
+            raise InputError(f"the smallest member has size {self.sizes.min():g}, above {size}")
+        return self.members[allowed[np.argmin(cost[allowed])]]
+
+    def ensemble(
+        self, weights: Literal["equal", "fitted"] = "equal", data: Data | None = None
+    ) -> Ensemble:
+        """The members' mean: with weights 1/L, or fitted on `data` or else the held-out samples."""
+        if weights == "equal":
+            return Ensemble(self.members)
+        if weights != "fitted":
+            raise InputError(f"ensemble weights are 'equal' or 'fitted', not {weights!r}")
+        if data is not None:
+            return Ensemble(self.members, fit_weights(self.members, data, self.horizon))
+        if self.fitted_weights is None:
+            raise InputError("this set has no fitted weights; pass data to fit them on")
+        return Ensemble(self.members, self.fitted_weights)
+
+    def table(self) -> Table:
+        columns: dict[str, list[Any]] = {
+            "member": list(range(len(self))),
+            "family": [member.family for member in self],
+            "parameters": [member.parameter_count for member in self],
+            **{name: values.tolist() for name, values in self.objectives.items()},
+            "held-out error": self.errors.tolist(),
+            "structure": [member.structure for member in self],
+            "": ["<- best" * (index == self.best_index) for index in range(len(self))],
+        }
+        caption = (
+            f"{len(self)} model{'s' * (len(self) > 1)}; held-out error is the "
+            f"{horizon_name(self.horizon)} RMSE over the output's standard deviation"
+        )
+        return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, self.notes)
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def fit_weights(
+    members: Sequence[AbstractModel], data: Data, horizon: Horizon = "free"
+) -> Float[np.ndarray, " members"]:
+    """The weights of least squared error on `data`, outputs counting equally."""
+    data = data.aligned_to(members[0].channels)
+    warmup = resolve_warmup(members, None)
+    runs = [run_records(member, data, horizon, warmup) for member in members]
+    measured = np.concatenate([record.y for record in data.records])
+    rows = np.all([np.concatenate([run.predicted for run in own]) for own in runs], axis=0)
+    scored = rows[:, None] & ~np.isnan(measured)
+    spread = np.nanstd(measured, axis=0)
+    errors = [np.concatenate([run.y for run in own]) - measured for own in runs]
+    return simplex_weights(np.array([(e / np.where(spread, spread, 1))[scored] for e in errors]).T)
+
+
+def simplex_weights(errors: Float[np.ndarray, "samples members"]) -> Float[np.ndarray, " members"]:
+    """Non-negative weights that sum to 1 and minimise the squared mean error. Diverged get 0."""
+    from scipy.optimize import nnls
+
+    with np.errstate(all="ignore"):
+        sizes = np.linalg.norm(errors, axis=0)
+    usable = np.isfinite(sizes)
+    if not usable.any():
+        raise InputError("every member diverges on these data")
+    # Minimising |E v|² + (1 - Σv)² over v ≥ 0 gives a multiple of the constrained optimum.
+    triangle = np.linalg.qr(errors[:, usable] / (sizes[usable].min() or 1), mode="r")
+    system = np.vstack([triangle, np.ones(usable.sum())])
+    weights = np.zeros(len(sizes))
+    weights[usable] = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(sizes))[0]
+    return weights / weights.sum()

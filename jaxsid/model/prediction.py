@@ -1,0 +1,180 @@
+"""Predictions for whole records, and simulation from a given history."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxsid.data import Data, Record
+from jaxsid.errors import DivergenceWarning, InputError
+from jaxsid.model.base import AbstractModel, signal_table
+from jaxsid.model.ensemble import as_model, weighted_members
+from jaxsid.model.rollout import Horizon, check_horizon, run_blocks
+from jaxsid.precision import array_module, cast, traced
+
+
+class Stretch(NamedTuple):
+    """Rows `first` to `begin` of a record set the state; rows `begin` to `end` are predicted."""
+
+    first: int
+    begin: int
+    end: int
+
+
+class Divergence(NamedTuple):
+    """Where a run first left the finite numbers. Both count from 0."""
+
+    record: int
+    sample: int
+
+    def __str__(self) -> str:
+        return f"diverged at sample {self.sample} of record {self.record} (both from 0)"
+
+
+class Run(NamedTuple):
+    """A record's predictions, and which of its rows they are predictions for."""
+
+    y: Float[Any, "time outputs"]
+    predicted: Bool[np.ndarray, " time"]
+
+
+def predict(model: Any, data: Data, horizon: Horizon = "free", warmup: int | None = None) -> Any:
+    """Predictions shaped like `data.y`, row t beside y(t), in the user's units.
+
+    At horizon k, row t uses measured outputs up to t - k; free run uses none after the first
+    `warmup` rows. Those rows set the state and repeat the measurements. After a missing input
+    the model starts afresh, with another warm-up. With several outputs, columns are in the order
+    of `model.outputs`. A diverged run gives a `DivergenceWarning` that says where.
+    """
+    model = as_model(model)
+    data = data.aligned_to(model.channels)
+    runs = run_records(model, data, horizon, resolve_warmup([model], warmup))
+    warn_of_divergence(runs)
+    return data.like_y([run.y for run in runs])
+
+
+def simulate(model: Any, u: Any, history: Any = None) -> Any:
+    """The free-run response to `u`, continuing where `history` ends.
+
+    `history` is a `Data` of one record, or "zeros" for all past samples at zero. For a model
+    without inputs, `u` is the number of samples. The result is `(T,)` for one output unless `u`
+    is a table, and else `(T, outputs)`.
+    """
+    model = as_model(model)
+    if isinstance(u, int | np.integer) and not model.inputs and u >= 0:
+        u, flat = np.empty((u, 0)), True
+    else:
+        if model.channels.named and hasattr(u, "columns"):
+            u = Data(u=u, y=np.zeros(len(u)), outputs=["\0"]).select(model.inputs).u
+        flat = np.ndim(u) == 1
+    u = signal_table(u, len(model.inputs), "u")
+    if len(u) == 0:
+        raise InputError("there are no samples to simulate")
+    if array_module(u) is np and not np.isfinite(u).all():
+        raise InputError(f"u is missing or infinite at sample {np.argwhere(~np.isfinite(u))[0, 0]}")
+    past = _past(model, history)
+    xp = array_module(u, past)
+    unmeasured = np.full((len(u), len(model.outputs)), np.nan)
+    record = Record(xp.concatenate([past.u, u]), xp.concatenate([past.y, unmeasured]))
+    y = _run_stretch(model, record, Stretch(0, len(past.y), len(record.y)), "free")
+    warn_of_divergence([Run(y, np.ones(len(y), bool))])
+    return y[:, 0] if flat and len(model.outputs) == 1 else y
+
+
+def resolve_warmup(models: Sequence[AbstractModel], warmup: int | None) -> int:
+    """The warm-up that these models share."""
+    if warmup is None:
+        return max(model.warmup for model in models)
+    if not isinstance(warmup, int | np.integer):
+        raise InputError(f"the warm-up is a whole number of samples, not {warmup!r}")
+    for model in models:
+        model.check_history(warmup)
+    return int(warmup)
+
+
+def stretches(
+    record: Record, warmup: int, history: int, needs_outputs: bool = True
+) -> list[Stretch]:
+    """The parts of a record that can be run: unbroken inputs, and a start for every output."""
+    if array_module(record) is not np:
+        return [Stretch(0, warmup, len(record.y))] if len(record.y) > warmup else []
+    complete = np.concatenate([[False], ~np.isnan(record.u).any(axis=1), [False]])
+    found = []
+    for first, end in np.flatnonzero(complete[1:] != complete[:-1]).reshape(-1, 2).tolist():
+        begin = first + warmup
+        if needs_outputs and history and np.isnan(record.y[first]).any():
+            present = ~np.isnan(record.y[first:end])
+            if not present.any(axis=0).all():
+                continue
+            first += int(present.argmax(axis=0).max())
+            begin = max(begin, first + history)
+        if begin < end:
+            found.append(Stretch(first, begin, end))
+    return found
+
+
+def run_records(model: AbstractModel, data: Data, horizon: Horizon, warmup: int) -> list[Run]:
+    """One run per record of data that already have the model's channels."""
+    horizon = check_horizon(horizon)
+    singles = [member for member, _ in weighted_members(model)]
+    needs_outputs = any(single.y_reach or single.cell.hidden_size for single in singles)
+    runs = []
+    for record in data.records:
+        parts, predicted, done = [], np.zeros(len(record.y), bool), 0
+        for stretch in stretches(record, warmup, model.history, needs_outputs):
+            parts += [record.y[done : stretch.begin], _run_stretch(model, record, stretch, horizon)]
+            predicted[stretch.begin : stretch.end], done = True, stretch.end
+        parts.append(record.y[done:])
+        xp = array_module(parts)
+        runs.append(Run(xp.concatenate(parts if xp is np else cast(parts)), predicted))
+    if not any(run.predicted.any() for run in runs):
+        raise InputError(
+            f"nothing is left to predict after a warm-up of {warmup} samples: the model needs "
+            "that many rows with inputs and measured outputs, and then at least one more"
+        )
+    return runs
+
+
+def first_divergence(runs: Sequence[Run]) -> Divergence | None:
+    for index, run in enumerate(runs):
+        lost = run.predicted & ~np.isfinite(run.y).all(axis=1)
+        if lost.any():
+            return Divergence(index, int(lost.argmax()))
+    return None
+
+
+def warn_of_divergence(runs: Sequence[Run]) -> None:
+    if not traced(runs) and (where := first_divergence(runs)):
+        warnings.warn(f"the run {where}", DivergenceWarning, stacklevel=3)
+
+
+def _run_stretch(model: AbstractModel, record: Record, stretch: Stretch, horizon: Horizon) -> Any:
+    """Members feed back their own outputs, so they run apart and share compiled programs."""
+    u, y = (signal[stretch.first : stretch.end] for signal in record)
+    total: Any = 0
+    for member, weight in weighted_members(model):
+        blocks = list(run_blocks(member, u, y, stretch.begin - stretch.first, horizon))
+        xp = array_module(blocks, weight)
+        predicted = xp.concatenate(blocks)[:, 0]
+        with np.errstate(invalid="ignore", over="ignore"):
+            total = total + predicted * (weight if xp is np else cast(weight))[None, :]
+    return total
+
+
+def _past(model: AbstractModel, history: Any) -> Record:
+    if isinstance(history, str) and history == "zeros":
+        return Record(*(np.zeros((model.warmup, len(c))) for c in (model.inputs, model.outputs)))
+    if not isinstance(history, Data):
+        raise InputError("simulate needs a start: history=Data(u=..., y=...) or history='zeros'")
+    if len(history.records) > 1:
+        raise InputError(f"the history must be one record, not {len(history.records)}")
+    record = history.aligned_to(model.channels).records[0]
+    # Older samples add nothing, and every new length would compile again.
+    past = Record(*(signal[max(len(signal) - model.warmup, 0) :] for signal in record))
+    model.check_history(len(past.y))
+    if array_module(past) is np and len(past.y):
+        if np.isnan(past.u).any() or np.isnan(past.y).all(axis=0).any():
+            raise InputError(f"the last {len(past.y)} samples of the history have missing values")
+    return past

@@ -1,0 +1,124 @@
+"""The one recursion behind every horizon."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsid.errors import InputError
+from jaxsid.model.single import Model
+from jaxsid.precision import array_module, bucket, kernel, pad_axis, to_numpy, traced
+
+Horizon = int | Literal["free"]
+
+# Records run in blocks of 1,024, 4,096 or 16,384 rows, so that all lengths share three programs.
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 1024, 16384
+
+
+def check_horizon(horizon: Any) -> Horizon:
+    if isinstance(horizon, str) and horizon == "free":
+        return "free"
+    if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
+        raise InputError(f"the horizon is 'free' or a whole number from 1 up, not {horizon!r}")
+    return int(horizon)
+
+
+def horizon_name(horizon: Horizon) -> str:
+    return {"free": "free run", 1: "one-step"}.get(horizon, f"{horizon}-step")
+
+
+def shift_slots(slots: Any) -> Any:
+    """The states that the slots advance from.
+
+    Slot j has seen measurements up to j samples before slot 0, so the last of k slots predicts k
+    steps ahead. Slot 0 carries on with the measurement; slot j continues slot j - 1 without it.
+    """
+    return jax.tree.map(lambda leaf: jnp.concatenate([leaf[:1], leaf[:-1]]), slots)
+
+
+def over_slots(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap`, except that a lone slot runs unbatched, which compiles to a tighter loop."""
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    result = function(*jax.tree.map(lambda leaf: leaf[0], arguments))
+    return jax.tree.map(lambda leaf: leaf[None], result)
+
+
+@kernel
+def rollout(
+    model: Model,
+    slots: Any,
+    u: Float[Array, "time inputs"],
+    y: Float[Array, "time outputs"],
+    every: bool = False,
+) -> tuple[Any, Float[Array, "time horizons outputs"]]:
+    """Run k stacked states through the rows. NaN in `y` is unmeasured, so all NaN is free run.
+
+    Returns the k-step predictions or, with `every`, those of all horizons from 1 to k.
+    """
+    is_first = jnp.arange(len(slots.hidden))[:, None] == 0
+
+    def sample(slots: Any, row: tuple[Array, Array]) -> tuple[Any, Array]:
+        u, y = row
+        emitting = slots if every else jax.tree.map(lambda leaf: leaf[-1:], slots)
+        predicted = over_slots(lambda state: model.emit(state, u), emitting)
+        measured = is_first & ~jnp.isnan(y)[None, :]
+        advanced = over_slots(lambda s, m: model.step(s, u, y, m), shift_slots(slots), measured)
+        return advanced, predicted
+
+    return jax.lax.scan(sample, slots, (u, y))
+
+
+@kernel
+def _one_step(model: Model, u: Array, y: Array) -> Float[Array, "time horizons outputs"]:
+    """With no hidden state and no gaps, rows are independent. The first `reach` are history."""
+    scaling = model.scaling
+    rows = jnp.arange(model.reach, len(y))
+    x = model.regressors.gather(scaling.scale_u(u), scaling.scale_y(y), rows)
+    return scaling.unscale_y(jax.vmap(model.respond, (None, 0))(jnp.zeros(0), x))[:, None]
+
+
+def run_blocks(
+    model: Model,
+    u: Float[Any, "time inputs"],
+    y: Float[Any, "time outputs"],
+    warmup: int,
+    horizon: Horizon,
+    every: bool = False,
+) -> Iterator[Float[Any, "rows horizons outputs"]]:
+    """Predictions for the rows after `warmup` of a stretch with no missing input, by block."""
+    count = len(y) - warmup
+    if not every and horizon != "free" and horizon >= count:
+        horizon = "free"
+    is_traced = traced(model, u, y)
+    xp = array_module(u, y)
+    size = count if is_traced else min(bucket(count, _SHORTEST_BLOCK, 4), _LONGEST_BLOCK)
+    numerics = model.numerics()
+
+    def block(signal: Any, first: int, lead: int = 0) -> Any:
+        return pad_axis(signal[first - lead : first + size], size + lead)
+
+    stateless = model.cell.hidden_size == 0 and xp is np
+    if stateless and horizon == 1 and not np.isnan(y).any():
+        for first in range(warmup, len(y), size):
+            parts = (block(signal, first, model.reach) for signal in (u, y))
+            yield to_numpy(_one_step(numerics, *parts))[: len(y) - first]
+        return
+    # A full window is all that a stateless model needs, whatever the warm-up's length.
+    skip = warmup - model.reach
+    skip = skip if stateless and not np.isnan(y[skip:warmup]).any() else 0
+    slots = _start_slots(
+        numerics, u[skip:warmup], y[skip:warmup], 1 if horizon == "free" else horizon
+    )
+    for first in range(warmup, len(y), size):
+        seen = np.full((size, y.shape[1]), np.nan) if horizon == "free" else block(y, first)
+        slots, predicted = rollout(numerics, slots, block(u, first), seen, every)
+        yield to_numpy(predicted)[: len(y) - first]
+
+
+@kernel
+def _start_slots(model: Model, u: Array, y: Array, count: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.repeat(leaf[None], count, axis=0), model.start(u, y))

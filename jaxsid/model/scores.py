@@ -1,0 +1,118 @@
+"""How well models predict records."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxsid.data import Data
+from jaxsid.errors import InputError
+from jaxsid.model.ensemble import as_model
+from jaxsid.model.prediction import Divergence, Run, first_divergence, resolve_warmup, run_records
+from jaxsid.model.rollout import Horizon, horizon_name
+from jaxsid.tables import Table
+
+_HEADINGS = ("RMSE", "MSE", "relative MSE", "fit %")
+
+
+@dataclass(frozen=True, repr=False)
+class Score:
+    """Errors per output, pooled over records. All are infinite if a run diverged."""
+
+    outputs: tuple[str, ...]
+    horizon: Horizon
+    warmup: int
+    samples: Int[np.ndarray, " outputs"]
+    mse: Float[np.ndarray, " outputs"]
+    relative_mse: Float[np.ndarray, " outputs"]
+    diverged: Divergence | None
+
+    @property
+    def rmse(self) -> Float[np.ndarray, " outputs"]:
+        return np.sqrt(self.mse)
+
+    @property
+    def fit(self) -> Float[np.ndarray, " outputs"]:
+        """100 for a perfect prediction, 0 for one as good as the mean."""
+        return 100 * (1 - np.sqrt(self.relative_mse))
+
+    @property
+    def caption(self) -> str:
+        return f"{horizon_name(self.horizon)}, after a warm-up of {self.warmup} samples"
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        columns = (self.rmse, self.mse, self.relative_mse, self.fit, self.samples)
+        return list(zip(self.outputs, *(column.tolist() for column in columns), strict=True))
+
+    def table(self) -> Table:
+        notes = [f"The run {self.diverged}."] if self.diverged else []
+        return Table(("output", *_HEADINGS, "samples"), self.rows(), self.caption, notes)
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def score(model: Any, data: Data, horizon: Horizon = "free", warmup: int | None = None) -> Score:
+    """RMSE, MSE, relative MSE and fit % of each output, on the measured rows after the warm-up."""
+    return _score_together([model], data, horizon, warmup)[0]
+
+
+def compare(
+    models: Sequence[Any] | Mapping[str, Any],
+    data: Data,
+    horizon: Horizon = "free",
+    warmup: int | None = None,
+) -> Table:
+    """A table of several models' scores, all on the same rows. A mapping names the models."""
+    named = models if isinstance(models, Mapping) else dict(enumerate(models))
+    if not named:
+        raise InputError("there are no models to compare")
+    chosen = [as_model(model) for model in named.values()]
+    scores = _score_together(chosen, data, horizon, warmup)
+    rows = [
+        (str(name), model.family, model.parameter_count, *row)
+        for name, model, result in zip(named, chosen, scores, strict=True)
+        for row in result.rows()
+    ]
+    notes = [f"Model {n} {s.diverged}." for n, s in zip(named, scores, strict=True) if s.diverged]
+    headings = ("model", "family", "parameters", "output", *_HEADINGS, "samples")
+    return Table(headings, rows, scores[0].caption, notes)
+
+
+def _score_together(
+    models: Sequence[Any], data: Data, horizon: Horizon, warmup: int | None
+) -> list[Score]:
+    models = [as_model(model) for model in models]
+    warmup = resolve_warmup(models, warmup)
+    views = [data.aligned_to(model.channels) for model in models]
+    runs = [run_records(m, view, horizon, warmup) for m, view in zip(models, views, strict=True)]
+    shared = [np.all([run.predicted for run in each], axis=0) for each in zip(*runs, strict=True)]
+    return [
+        _score(view, own, shared, horizon, warmup) for view, own in zip(views, runs, strict=True)
+    ]
+
+
+def _score(
+    data: Data, runs: Sequence[Run], rows: Sequence[np.ndarray], horizon: Horizon, warmup: int
+) -> Score:
+    diverged = first_divergence(runs)
+    results = []
+    for index, name in enumerate(data.outputs):
+        measured, predicted = (
+            np.concatenate([part.y[:, index][kept] for part, kept in zip(parts, rows, strict=True)])
+            for parts in (data.records, runs)
+        )
+        present = ~np.isnan(measured)
+        if not present.any():
+            raise InputError(f"{name!r} has no measured samples after the warm-up to score on")
+        with np.errstate(all="ignore"):
+            mse = np.inf if diverged else np.mean((predicted - measured)[present] ** 2)
+            relative = mse / measured[present].var() if mse else 0.0
+        results.append((present.sum(), mse, relative))
+    samples, mses, relatives = map(np.array, zip(*results, strict=True))
+    return Score(data.outputs, horizon, warmup, samples, mses, relatives, diverged)

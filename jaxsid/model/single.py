@@ -1,0 +1,183 @@
+"""A model: a window of past samples, a scaling and a cell."""
+
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
+from jaxsid.errors import InputError
+from jaxsid.lags import Lags, Regressors, Taps
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.info import Info
+from jaxsid.model.scaling import Scaling
+
+
+class State(NamedTuple):
+    """Scaled past samples, newest first, and the cell's hidden state."""
+
+    u: Float[Array, "past inputs"]
+    y: Float[Array, "past outputs"]
+    hidden: Hidden
+
+
+class Model(AbstractModel):
+    """One cell on a window of past samples.
+
+    `lags` is a `Lags` or a ready table. Channel counts come from `scaling` if it is given, and
+    else from `inputs` and `outputs`, with no scaling. `Model.for_data` takes both from records.
+    """
+
+    cell: Cell
+    regressors: Regressors
+    scaling: Scaling
+    u_reach: int = eqx.field(static=True)
+    y_reach: int = eqx.field(static=True)
+    info: Info = eqx.field(static=True)
+
+    def __init__(
+        self,
+        cell: Cell,
+        lags: Lags | Regressors,
+        scaling: Scaling | None = None,
+        info: Info | None = None,
+        *,
+        inputs: int = 1,
+        outputs: int = 1,
+    ) -> None:
+        self.cell = cell
+        self.scaling = Scaling.identity(inputs, outputs) if scaling is None else scaling
+        counts = len(self.scaling.u_scale), len(self.scaling.y_scale)
+        self.regressors = lags.regressors(*counts) if isinstance(lags, Lags) else lags
+        self.u_reach, self.y_reach = self.regressors.u.reach, self.regressors.y.reach
+        self.info = info or Info.unnamed(*counts)
+        if cell.hidden_size and self.regressors.reaches is not None:
+            raise InputError("a cell with a hidden state takes the same lags for every output")
+
+    @staticmethod
+    def for_data(cell: Cell, data: Any, lags: Lags | Regressors, centre: bool = True) -> "Model":
+        """An untrained model with the channels, scaling and ranges of `data`."""
+        return Model(cell, lags, Scaling.of(data, centre), Info.of(data))
+
+    @property
+    def reach(self) -> int:
+        return max(self.u_reach, self.y_reach)
+
+    @property
+    def history(self) -> int:
+        return self.reach + self.cell.settling
+
+    @property
+    def parameter_count(self) -> int:
+        reaches = self.regressors.reaches
+        barred = int((~reaches).sum()) if reaches is not None and self.family == "arx" else 0
+        return self.cell.parameter_count - barred
+
+    @property
+    def family(self) -> str:
+        return self.cell.family
+
+    @property
+    def structure(self) -> str:
+        spans = [
+            f"{name} lag{'s' * (low < high)} {low}" + f"-{high}" * (low < high)
+            for name, taps in (("y", self.regressors.y), ("u", self.regressors.u))
+            if len(taps.lag)
+            for low, high in [(int(taps.lag.min()), taps.reach)]
+        ]
+        return ", ".join(filter(None, [self.cell.structure, *spans]))
+
+    def numerics(self) -> Self:
+        return self.replaced(cell=self.cell.padded(), info=None)
+
+    def trimmed(self) -> "Model":
+        """The model without padding or unused regressors, so that it needs the least history."""
+        cell, kept = self.cell.trimmed()
+        table = self.regressors if kept is None else self.regressors.keep(kept)
+        return Model(cell, table, self.scaling, self.info)
+
+    def start(self, u: Float[Array, "time inputs"], y: Float[Array, "time outputs"]) -> State:
+        reach = self.reach
+        scaled_u, scaled_y = self.scaling.scale_u(u), self.scaling.scale_y(y)
+        filled = _fill_gaps(scaled_y)
+        state = State(
+            scaled_u[:reach][::-1][: self.u_reach],
+            filled[:reach][::-1][: self.y_reach],
+            jnp.zeros(self.cell.hidden_size, y.dtype),
+        )
+        if len(y) > reach:
+            state, _ = jax.lax.scan(
+                lambda state, row: (self.step(state, *row, ~jnp.isnan(row[1])), None),
+                state,
+                (u[reach:], y[reach:]),
+            )
+        x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
+        estimate = self.cell.estimate(x, scaled_y[reach:])
+        return state if estimate is None else state._replace(hidden=estimate)
+
+    def emit(self, state: State, u: Float[Array, " inputs"]) -> Outputs:
+        x = self._regressors(state.y, self._with_present(state, u))
+        return self.scaling.unscale_y(self.respond(state.hidden, x))
+
+    def step(
+        self,
+        state: State,
+        u: Float[Array, " inputs"],
+        y: Outputs,
+        measured: Bool[Array, " outputs"],
+    ) -> State:
+        inputs = self._with_present(state, u)
+        x = self._regressors(state.y, inputs)
+        _, fed_back, hidden = self.react(state.hidden, x, self.scaling.scale_y(y), measured)
+        return State(inputs[:-1], push(state.y, fed_back), hidden)
+
+    def respond(self, hidden: Hidden, x: RegressorVector) -> Outputs:
+        """The scaled prediction. Each output sees only the regressors that reach it."""
+        reaches = self.regressors.reaches
+        if reaches is None:
+            return self.cell.output(hidden, x)
+        seen = jnp.where(reaches, x[None, :], 0)
+        return jnp.diagonal(jax.vmap(self.cell.output, (None, 0))(hidden, seen))
+
+    def react(
+        self, hidden: Hidden, x: RegressorVector, y: Outputs, measured: Bool[Array, " outputs"]
+    ) -> tuple[Outputs, Outputs, Hidden]:
+        """One sample in scaled units: the prediction, the output fed back, the next hidden state."""
+        predicted = self.respond(hidden, x)
+        # Both branches of a `where` get a gradient, so a missing sample must not stay NaN.
+        y = jnp.where(measured, y, 0)
+        error = jnp.where(measured, y - predicted, 0)
+        return predicted, jnp.where(measured, y, predicted), self.cell.advance(hidden, x, error)
+
+    def _with_present(self, state: State, u: Array) -> Float[Array, "past inputs"]:
+        return jnp.concatenate([self.scaling.scale_u(u)[None], state.u])
+
+    def _regressors(self, past_y: Array, inputs: Array) -> RegressorVector:
+        table = self.regressors
+        return jnp.concatenate([tap(past_y, table.y, 1), tap(inputs, table.u, 0)])
+
+
+def tap(window: Float[Array, "past channels"], taps: Taps, newest_lag: int) -> Array:
+    """The tapped samples of a window whose first row lies `newest_lag` samples back."""
+    if len(taps.lag) == 0:
+        return jnp.zeros(0, window.dtype)
+    flat = (taps.lag - np.int32(newest_lag)) * np.int32(window.shape[1]) + taps.channel
+    return window.reshape(-1).at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def push(window: Array, newest: Array) -> Array:
+    """The window one sample later."""
+    return jnp.concatenate([newest[None], window[:-1]]) if len(window) else window
+
+
+def _fill_gaps(y: Float[Array, "time outputs"]) -> Float[Array, "time outputs"]:
+    """Each missing sample replaced by the last one present, or failing that by the first."""
+    if len(y) == 0:
+        return y
+    present = ~jnp.isnan(y)
+    rows = jnp.arange(len(y))[:, None]
+    first = jnp.argmax(present, axis=0)[None, :]
+    return jnp.take_along_axis(y, jax.lax.cummax(jnp.where(present, rows, first), axis=0), axis=0)
