@@ -8,6 +8,7 @@ from typing import Any
 
 _NAMES = {
     "cells.base": ("Cell",),
+    "cells.rbf": ("gaussian_basis",),
     "data": ("Data",),
     "errors": ("DataWarning", "DivergenceWarning", "InputError"),
     "lags": ("Lags",),
