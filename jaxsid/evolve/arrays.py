@@ -8,6 +8,9 @@ from jaxtyping import Array, Bool, Int, PyTree, UInt32
 
 WORD = 32
 
+# Up to this many rows, comparing all pairs is faster than XLA's sort on CPU.
+_ALL_PAIRS = 512
+
 
 def word_count(bits: int) -> int:
     """How many words hold this many bits."""
@@ -53,7 +56,12 @@ def count_bits(packed: UInt32[Array, "..."], axis: int = -1) -> Int[Array, "..."
 def order_by(*keys: Array) -> Int[Array, " n"]:
     """The stable order of rows by the first key, then the second, and so on. No key holds NaN."""
     index = jnp.arange(len(keys[0]), dtype=jnp.int32)
-    return jax.lax.sort((*keys, index), num_keys=len(keys), is_stable=True)[-1]
+    if len(index) > _ALL_PAIRS:
+        return jax.lax.sort((*keys, index), num_keys=len(keys), is_stable=True)[-1]
+    ahead = index[:, None] < index[None]
+    for key in reversed(keys):
+        ahead = (key[:, None] < key[None]) | ((key[:, None] == key[None]) & ahead)
+    return unsort(index, ahead.sum(axis=0, dtype=jnp.int32))
 
 
 def unsort(values: Array, order: Int[Array, " n"]) -> Array:

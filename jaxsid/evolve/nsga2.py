@@ -132,18 +132,24 @@ def _propose(search: NSGA2, state: State, args: Any) -> PyTree:
     bounds = spread_bounds(search.bounds, state.genomes)
     unborn = state.generation < 0
 
-    parents = search.select(select_key, state.rank, state.crowding, 2 * bred)
-    mothers, fathers = (arrays.take(state.genomes, rows) for rows in parents.reshape(2, bred))
-    children = search.vary(vary_key, mothers, fathers, bounds, args)
-    _check_like(children, mothers, "vary")
     # The first population passes through here too, so that `evaluate` is compiled only once.
     first = arrays.take(state.genomes, jnp.arange(bred) % size)
-    children = jax.tree.map(lambda a, b: jnp.where(unborn, a, b), first, children)
+
+    def breed() -> PyTree:
+        parents = search.select(select_key, state.rank, state.crowding, 2 * bred).reshape(2, bred)
+        mothers, fathers = (arrays.take(state.genomes, rows) for rows in parents)
+        children = search.vary(vary_key, mothers, fathers, bounds, args)
+        _check_like(children, first, "vary")
+        return children
+
+    # Unlike `where`, `cond` keeps XLA from fusing variation into the packing of bits, which would
+    # then run a bit at a time.
+    children = jax.lax.cond(unborn, lambda: first, breed)
     if search.bounds is not None:
         children = clip(children, bounds)
     if search.repair is not None:
         children = search.repair(repair_key, children, args)
-        _check_like(children, mothers, "repair")
+        _check_like(children, first, "repair")
     if bred == size:
         return children
     known = arrays.repeats([jnp.concatenate([fingerprints(state.genomes), fingerprints(children)])])
