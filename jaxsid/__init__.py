@@ -19,7 +19,7 @@ _NAMES = {
     "model.scores": ("Score", "compare", "score"),
     "model.single": ("Model",),
 }
-_MODULES = ("cells", "evolve")
+_MODULES = ("cells", "evolve", "systems")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = sorted([*_HOMES, *_MODULES])  # pyright: ignore[reportUnsupportedDunderAll]
