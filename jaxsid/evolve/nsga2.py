@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
@@ -89,8 +90,8 @@ def init(key: PRNGKeyArray, genomes: PyTree) -> State:
         )
     limits.check("individuals", shapes[0][0])
     genomes = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), genomes)
-    counts = jax.device_put((np.int32(-1), np.int32(0)))
-    return State(_seed(key), *counts, genomes)
+    generation, evaluations = jax.device_put((np.int32(-1), np.int32(0)))
+    return State(_seed(key), generation, evaluations, genomes)
 
 
 @jax.jit
@@ -116,7 +117,7 @@ def _check_like(genomes: PyTree, expected: PyTree, source: str) -> None:
 def _check_bounds(search: NSGA2, genomes: PyTree) -> None:
     """Refuse crossed bounds, where their values can be seen."""
     values = jax.tree.leaves(search.bounds)
-    if not values or any(isinstance(value, jax.core.Tracer) for value in values):
+    if not values or any(isinstance(value, Tracer) for value in values):
         return
     with jax.ensure_compile_time_eval():
         lower, upper = map(jax.tree.leaves, spread_bounds(search.bounds, genomes))
@@ -176,7 +177,8 @@ def tell(search: NSGA2, state: State, genomes: PyTree, results: Evaluation | Arr
     pool = (genomes, *unpacked(results, count))
     if state.objectives is not None:
         living = (state.genomes, state.objectives, state.violation, state.info)
-        _check_like(*(jax.tree.map(lambda a: a[:0], t) for t in (pool, living)), "this generation")
+        new, old = jax.tree.map(lambda leaf: leaf[:0], (pool, living))
+        _check_like(new, old, "this generation")
         # Children go first and so win ties, which lets a search drift across a plateau.
         pool = jax.tree.map(lambda new, old: jnp.concatenate([new, old]), pool, living)
     best, rank, crowding = survivors(pool[1], size, pool[2], search.rank)
@@ -214,7 +216,7 @@ def _with_failed_results(search: NSGA2, state: State, args: Any, mesh: Mesh | No
 
 @eqx.filter_jit
 def _advance(
-    search: NSGA2, state: State, args: Any, mesh: Mesh | None, steps: Array, capacity: int
+    search: NSGA2, state: State, args: Any, mesh: Mesh | None, steps: ArrayLike, capacity: int
 ) -> tuple[State, Array]:
     def generation(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state = step(search, carry[0], args, mesh=mesh)

@@ -33,15 +33,14 @@ def limit_count(key: PRNGKeyArray, mask: Mask, most: int | Array) -> Mask:
     """Where more than `most` bits are set, keep `most` of them, every subset equally likely."""
     if isinstance(most, int) and most < 0:
         raise InputError(f"a mask cannot be limited to {most} set bits")
-    Carry = tuple[Array, Array, Array, Array]
 
     # Quickselect on packed words. A coin per bit splits the undecided ones: if the heads fit in
     # the room left they are all kept, and otherwise the tails are all dropped.
-    def undecided(carry: Carry) -> Array:
+    def undecided(carry: tuple[Array, ...]) -> Array:
         _, _, pool, room = carry
         return ((room > 0) & (arrays.count_bits(pool) > room)).any()
 
-    def halve(carry: Carry) -> Carry:
+    def halve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         turn, kept, pool, room = carry
         heads = pool & draws.words(key, pool.shape, stream=turn)
         count = arrays.count_bits(heads)
