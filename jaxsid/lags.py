@@ -73,7 +73,7 @@ class Regressors(NamedTuple):
     ) -> Float[Any, "rows regressors"]:
         """The regressors at the given times, none of which may lie before `reach`."""
         parts = [
-            signal[rows[:, None] - taps.lag[None, :], taps.channel[None, :]]
+            signal[rows.astype(np.int32)[:, None] - taps.lag[None, :], taps.channel[None, :]]
             for taps, signal in ((self.y, y), (self.u, u))
         ]
         return parts[0].__array_namespace__().concat(parts, axis=1)
