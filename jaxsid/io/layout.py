@@ -1,0 +1,128 @@
+"""Where the samples start among a table's first rows, and which rows name them."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from jaxsid.errors import InputError
+from jaxsid.io import cells
+from jaxsid.io.table import Column
+
+HEAD_ROWS = 500
+Row = list[str]
+
+
+class Layout(NamedTuple):
+    """`start` counts the rows above the samples. Without a header, `names` is empty."""
+
+    start: int
+    names: Row
+    units: Row
+
+
+def holds_values(row: Row) -> bool:
+    return any(map(cells.is_value, row)) and not cells.is_comment(row[0])
+
+
+def find_layout(
+    rows: Sequence[Row], header: int | None, expected: Callable[[str], bool], aligned: bool = False
+) -> Layout:
+    """Find the block of samples. `expected` knows likely names; `aligned` cells are never empty."""
+    if header:
+        if header >= len(rows):
+            raise InputError(f"there are no samples below row {header} (--header)")
+        return _below_header(rows, header - 1)
+    samples = [row for row in rows if holds_values(row)][-5:]
+    if not samples:
+        raise InputError(f"no samples were found in the first {HEAD_ROWS} rows")
+    numeric = {i for row in samples for i, cell in enumerate(row) if cells.is_value(cell)}
+    first = next((i for i, row in enumerate(rows) if _is_sample(row, numeric)), None)
+    first = rows.index(samples[0]) if first is None else first
+
+    def fits(row: Row) -> bool:
+        labels = _labels(row)
+        if any(map(cells.is_value, labels)):
+            return False
+        if aligned and len(labels) != len(rows[first]):
+            return False
+        words = sum(bool(labels[i]) for i in numeric if i < len(labels))
+        wide = len(labels) > max(numeric) and 2 * words >= len(numeric)
+        return any(map(cells.is_word, labels)) and (wide or any(map(expected, labels)))
+
+    candidates = [i for i in range(first) if fits(rows[i])][-3:]
+    if candidates and header is None:
+        return _below_header(rows, _best_header(rows, candidates, expected))
+    # A damaged first sample belongs to the block, where it is reported, and not to the title.
+    while first and len(rows[first - 1]) >= len(rows[first]) and holds_values(rows[first - 1]):
+        first -= 1
+    if header is None and _numbers_its_columns(rows[first:]):
+        raise InputError(
+            f"row {first + 1} may be column numbers or a sample; "
+            f"give --header {first + 1}, or --header 0 if there is no header"
+        )
+    return Layout(first, [], [])
+
+
+def columns_of(frame: pd.DataFrame, layout: Layout) -> list[Column]:
+    """The frame's columns with their names. Empty ones at either side need a name to stay."""
+    filled = [i for i in range(frame.shape[1]) if frame.iloc[:, i].notna().any()]
+    names, units = dict(enumerate(layout.names)), dict(enumerate(layout.units))
+    kept = filled + [i for i, name in names.items() if name and i < frame.shape[1]]
+    return [
+        Column(names.get(i) or f"column{position}", frame.iloc[:, i], units.get(i, ""))
+        for position, i in enumerate(range(min(kept, default=0), max(kept, default=-1) + 1), 1)
+    ]
+
+
+def _is_sample(row: Row, numeric: set[int]) -> bool:
+    found = [row[i] for i in numeric if i < len(row)]
+    mostly_values = 2 * sum(map(cells.is_value, found)) > len(numeric)
+    return mostly_values and holds_values(row) and not any(map(cells.is_word, found))
+
+
+def _labels(row: Row) -> Row:
+    """The row without the comment sign that NumPy and MATLAB users put before a header."""
+    if not row or not cells.is_comment(row[0]):
+        return row
+    first = row[0].lstrip("#%/ ")
+    return [first, *row[1:]]
+
+
+def _best_header(
+    rows: Sequence[Row], candidates: list[int], expected: Callable[[str], bool]
+) -> int:
+    """The row with the most expected names, else the lowest one that is not a row of units."""
+
+    def merit(index: int) -> tuple[int, bool, bool, int]:
+        labels = [cell for cell in _labels(rows[index]) if cell]
+        units = index - 1 in candidates and 2 * sum(map(cells.is_unit, labels)) >= len(labels)
+        remark = cells.is_comment(rows[index][0]) and not units
+        return sum(map(expected, labels)), not units, not remark, index
+
+    return max(candidates, key=merit)
+
+
+def _below_header(rows: Sequence[Row], header: int) -> Layout:
+    names = [cells.unprotect(name) for name in _labels(rows[header])]
+    start, units = header + 1, []
+    for index in range(header + 1, len(rows)):
+        row = rows[index]
+        # "1" is the unit of a pure number.
+        is_units = sum(map(cells.is_unit, row)) and not holds_values([c for c in row if c != "1"])
+        if holds_values(row) and not (is_units and index == header + 1):
+            break
+        if any(map(cells.is_word, row)):
+            start = index + 1
+            if index == header + 1 and (is_units or not cells.is_comment(row[0])):
+                labels = row if row[0] == "%" else _labels(row)
+                units = [re.sub(r"^[\[(](.*)[\])]$", r"\1", cell).strip() for cell in labels]
+    return Layout(start, names, ["" if unit in ("-", "1") else unit for unit in units])
+
+
+def _numbers_its_columns(rows: Sequence[Row]) -> bool:
+    """Whether the first row is the 0, 1, 2... that pandas writes above unnamed columns."""
+    labels = [cell for cell in rows[0] if cell]
+    counts = labels == [str(i) for i in range(len(labels))]
+    return counts and len(rows) > 1 and all("." in cell for cell in rows[1][-len(labels) :])
