@@ -7,8 +7,10 @@ LIMITS = {
     "samples of lag": 10_000,
     "regressors": 4_096,
     "candidate terms": 200_000,
+    "degrees of a polynomial": 20,
     "candidate centres": 16_384,
     "individuals": 65_536,
+    "units or states": 2_048,
     "parameters for Levenberg-Marquardt": 5_000,
     "bytes of model file": 256 * 2**20,
 }
