@@ -7,12 +7,18 @@ import importlib
 from typing import Any
 
 _NAMES = {
+    "analysis.intervals": ("predict_interval", "simulate_interval"),
+    "analysis.linearisation": ("Linearisation", "linearise", "static_curve"),
+    "analysis.residuals": ("residual_tests",),
+    "analysis.state_equations": ("state_vector",),
+    "analysis.validity": ("error_by_horizon", "outside_training"),
     "cells.base": ("Cell",),
     "cells.rbf": ("gaussian_basis",),
     "data": ("Data",),
     "errors": ("DataWarning", "DivergenceWarning", "InputError"),
     "fit.arx": ("fit_arx",),
     "fit.polynomial": ("fit_polynomial",),
+    "io.python_control": ("to_control",),
     "lags": ("Lags",),
     "model.ensemble": ("Ensemble",),
     "model.held_out": ("calibrate",),
@@ -22,7 +28,7 @@ _NAMES = {
     "model.scores": ("Score", "compare", "score"),
     "model.single": ("Model",),
 }
-_MODULES = ("cells", "evolve", "systems")
+_MODULES = ("cells", "evolve", "plot", "systems")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = sorted([*_HOMES, *_MODULES])  # pyright: ignore[reportUnsupportedDunderAll]

@@ -5,6 +5,7 @@ from jaxsid.errors import InputError
 LIMITS = {
     "channels": 256,
     "samples of lag": 10_000,
+    "horizons at once": 1_024,
     "regressors": 4_096,
     "candidate terms": 200_000,
     "degrees of a polynomial": 20,

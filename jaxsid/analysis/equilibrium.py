@@ -1,0 +1,136 @@
+"""Points at which a model stays at rest, found by Newton's method."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsid.analysis.state_equations import flattened, transition
+from jaxsid.errors import InputError
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.ensemble import weighted_members
+from jaxsid.precision import kernel, single_precision, to_numpy
+
+_SETTLING_SAMPLES, _ITERATIONS, _HALVINGS = 500, 60, 12
+# Where the outputs start from, in half-ranges from the middle of their training ranges.
+_OUTPUT_STARTS = (0, 0.5, -0.5, 1, -1, 3, -3)
+
+
+class Equilibrium(NamedTuple):
+    """`jacobian` is [[A, B], [C, D]]. The state is in the model's own, scaled, units."""
+
+    state: Float[np.ndarray, " states"]
+    u: Float[np.ndarray, " inputs"]
+    y: Float[np.ndarray, " outputs"]
+    jacobian: Float[np.ndarray, "states+outputs states+inputs"]
+
+
+def find_equilibrium(
+    model: AbstractModel, u: Float[np.ndarray, " inputs"], y: Float[np.ndarray, " outputs"]
+) -> Equilibrium | None:
+    """A rest point with these values, NaN being free. If no input is free, `y` is only a start."""
+    middle, half = training_box(model)
+    (u_middle, y_middle), (u_half, y_half) = (np.split(v, [len(u)]) for v in (middle, half))
+    free = np.isnan(u)
+    imposed = ~np.isnan(y) & free.any()
+    held = np.where(free, u_middle, u)
+    numerics = model.numerics()
+
+    def evaluate(unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray, Equilibrium]:
+        size = len(unknowns) - free.sum()
+        x, inputs = unknowns[:size], held.copy()
+        inputs[free] += unknowns[size:] * u_half[free]
+        values, jacobian = (np.array(v, float) for v in _with_jacobian(numerics, x, inputs))
+        rows, columns = np.r_[np.ones(size, bool), imposed], np.r_[np.ones(size, bool), free]
+        row_scale, column_scale = np.r_[np.ones(size), y_half], np.r_[np.ones(size), u_half]
+        slopes = jacobian * column_scale / row_scale[:, None]
+        slopes[:size, :size] -= np.eye(size)
+        residual = (values - np.r_[x, y]) / row_scale
+        return (
+            residual[rows],
+            slopes[rows][:, columns],
+            Equilibrium(x, inputs, values[size:], jacobian),
+        )
+
+    def starts() -> Iterator[np.ndarray]:
+        for shift in _OUTPUT_STARTS:
+            guess = np.where(np.isnan(y), y_middle, y) + shift * y_half
+            past = (np.tile(values, (model.warmup, 1)) for values in (held, guess))
+            x = flattened(model.initial_state(*past))
+            if shift == 0 and np.isnan(y).all():
+                # Of several rest points, prefer the one that the model itself settles to.
+                settled = to_numpy(_settle(numerics, x, held))
+                if (abs(settled) < 1e3 * (1 + abs(x).max(initial=0))).all():
+                    yield settled
+            yield x
+
+    solutions = (_newton(evaluate, np.r_[x, np.zeros(free.sum())]) for x in starts())
+    return next((point for point in solutions if point is not None), None)
+
+
+def training_box(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
+    """The middle and half the width of each channel's training range, inputs first."""
+    scaling = weighted_members(model)[0][0].scaling
+    scale = np.r_[scaling.u_scale, scaling.y_scale]
+    if not model.info.ranges:
+        return np.r_[scaling.u_offset, scaling.y_offset], scale
+    low, high = np.array(model.info.ranges).T
+    return (low + high) / 2, np.where(high > low, (high - low) / 2, scale)
+
+
+def operating_values(given: Any, names: tuple[str, ...], symbol: str) -> np.ndarray:
+    """One number per channel, NaN where none is given, from a number, a list or a mapping."""
+    if isinstance(given, dict):
+        if unknown := [name for name in given if name not in names]:
+            raise InputError(f"{symbol} has no channel {unknown[0]!r}; it has {list(names)}")
+        given = [given.get(name) for name in names]
+    try:
+        values = np.array([None] * len(names) if given is None else given, float).reshape(-1)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{symbol} must hold numbers: {error}") from error
+    if len(values) != len(names) or np.isinf(values).any():
+        raise InputError(f"{symbol} takes {len(names)} finite values, not {given!r}")
+    return values
+
+
+@np.errstate(all="ignore")
+def _newton(
+    evaluate: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, Equilibrium]], start: np.ndarray
+) -> Equilibrium | None:
+    """Damped steps of least norm, which leave alone what an integrator does not determine."""
+    tolerance = np.finfo(np.float32 if single_precision() else float).eps ** 0.7
+    unknowns, (residual, slopes, point) = start, evaluate(start)
+    for _ in range(_ITERATIONS):
+        if not (np.isfinite(residual).all() and np.isfinite(point.jacobian).all()):
+            return None
+        step = np.linalg.lstsq(slopes, -residual, rcond=tolerance / 10)[0]
+        solved = np.linalg.norm(residual) <= tolerance * (1 + np.linalg.norm(unknowns))
+        for _ in range(1 if solved else _HALVINGS):
+            trial = evaluate(unknowns + step)
+            if np.linalg.norm(trial[0]) < 0.999 * np.linalg.norm(residual):
+                unknowns, (residual, slopes, point) = unknowns + step, trial
+                break
+            step = step / 2
+        else:
+            return point if solved else None
+        if solved:
+            return point
+    return None
+
+
+@kernel
+def _with_jacobian(model: AbstractModel, x: Array, u: Array) -> tuple[Array, Array]:
+    def joined(point: Array) -> tuple[Array, Array]:
+        values = jnp.concatenate(transition(model, point[: len(x)], point[len(x) :]))
+        return values, values
+
+    jacobian, values = jax.jacfwd(joined, has_aux=True)(jnp.concatenate([x, u]))
+    return values, jacobian
+
+
+@kernel
+def _settle(model: AbstractModel, x: Array, u: Array) -> Array:
+    return jax.lax.fori_loop(0, _SETTLING_SAMPLES, lambda _, x: transition(model, x, u)[0], x)

@@ -1,0 +1,116 @@
+"""Prediction intervals from a model's held-out errors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import ndtri
+
+from jaxsid.data import Data
+from jaxsid.errors import InputError
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.ensemble import as_model, weighted_members
+from jaxsid.model.held_out import blocks_with_spread, mean_and_spread, stretches_of
+from jaxsid.model.prediction import Run, resolve_warmup, simulate, warn_of_divergence
+from jaxsid.model.rollout import Horizon, check_horizon
+
+
+class Interval(NamedTuple):
+    """Predictions, and the bounds within which measurements are expected. All have one shape."""
+
+    y: Any
+    lower: Any
+    upper: Any
+
+
+def predict_interval(
+    model: Any,
+    data: Data,
+    level: float = 0.9,
+    horizon: Horizon = "free",
+    warmup: int | None = None,
+) -> Interval:
+    """What `predict` gives, with bounds that hold each measurement with probability `level`.
+
+    Each row takes the errors of the horizon that it really has: shorter early in a run, longer
+    after missing outputs. Warm-up rows repeat the measurements, with bounds of no width.
+    """
+    model = _calibrated(model, level)
+    data, horizon = data.aligned_to(model.channels), check_horizon(horizon)
+    warmup = resolve_warmup([model], warmup)
+    intervals, runs = [], []
+    for record in data.records:
+        interval, predicted = np.array([record.y] * 3), np.zeros(len(record.y), bool)
+        for stretch in stretches_of(model, record, warmup):
+            rows = slice(stretch.begin, stretch.end)
+            blocks = list(blocks_with_spread(model, record, stretch, horizon))
+            y, spread = np.concatenate(blocks, axis=1)[:, :, 0]
+            ages = _ages(record.y[rows], horizon)
+            interval[:, rows], predicted[rows] = _around(model, y, spread, ages, level), True
+        intervals.append(interval)
+        runs.append(Run(interval[0], predicted))
+    if not any(run.predicted.any() for run in runs):
+        raise InputError(f"nothing is left to predict after a warm-up of {warmup} samples")
+    warn_of_divergence(runs)
+    return Interval(*(data.like_y(parts) for parts in zip(*intervals, strict=True)))
+
+
+def simulate_interval(model: Any, u: Any, history: Any = None, level: float = 0.9) -> Interval:
+    """What `simulate` gives, with bounds that hold each measurement with probability `level`."""
+    model = _calibrated(model, level)
+    members = [member.with_info(warmup=model.warmup) for member, _ in weighted_members(model)]
+    runs = np.array([simulate(member, u, history) for member in members], float)
+    y, spread = mean_and_spread(model, runs.reshape(*runs.shape[:2], -1))
+    interval = _around(model, y, spread, _ages(y, "free"), level)
+    return Interval(*interval.reshape(3, *runs.shape[1:]))
+
+
+def _calibrated(model: Any, level: float) -> AbstractModel:
+    model = as_model(model)
+    if not 0 < level < 1:
+        raise InputError(f"the level is a probability between 0 and 1, such as 0.9, not {level}")
+    if not model.info.errors:
+        raise InputError(
+            "this model has no held-out errors to make intervals from; get them with "
+            "jaxsid.calibrate(model, data), on data that the model was not fitted to"
+        )
+    return model
+
+
+def _ages(
+    y: Float[np.ndarray, "time outputs"], horizon: Horizon
+) -> Int[np.ndarray, "time outputs"]:
+    """How many samples back lies the newest measurement that each prediction has used."""
+    rows = np.arange(len(y))[:, None]
+    used = np.full(y.shape, -1)
+    if horizon != "free":
+        used[horizon:] = np.maximum.accumulate(np.where(np.isnan(y), -1, rows))[:-horizon]
+    return rows - used
+
+
+@np.errstate(all="ignore")
+def _around(
+    model: AbstractModel, y: np.ndarray, spread: np.ndarray, ages: np.ndarray, level: float
+) -> Float[np.ndarray, "3 time outputs"]:
+    errors = model.info.errors
+    # Quantiles over those of a normal change slowly with the level, so they interpolate well.
+    knots, normal = ndtri((1 + np.array(errors["levels"])) / 2), ndtri((1 + level) / 2)
+    widths = np.empty_like(y)
+    for output, table in enumerate(np.array(errors["half_widths"], float)):
+        at_level = np.array([normal * np.interp(normal, knots, row / knots) for row in table])
+        scale = _at_ages(np.array(errors["scales"][output], float), ages[:, output])
+        widening = np.hypot(1, np.where(scale > 0, spread[:, output] / scale, 0))
+        widths[:, output] = _at_ages(at_level, ages[:, output]) * widening
+    known = np.isfinite(widths) & np.isfinite(y)
+    return np.array([y, np.where(known, y - widths, -np.inf), np.where(known, y + widths, np.inf)])
+
+
+def _at_ages(
+    sizes: Float[np.ndarray, " horizons"], ages: Int[np.ndarray, " time"]
+) -> Float[np.ndarray, " time"]:
+    """Sizes for horizons 1 to k and then free run, looked up at any horizon."""
+    last, (longest, free) = len(sizes) - 1, sizes[-2:]
+    # Past the table, the variance settles to that of free run as a first-order system's does.
+    remaining = 1 - (longest / free) ** 2 if longest < free else 0.0
+    settling = free * np.sqrt(1 - remaining ** (ages / last))
+    return np.where(ages <= last, sizes[np.minimum(ages, last) - 1], settling)

@@ -1,0 +1,70 @@
+"""Any model's free run as x(t+1) = f(x, u), y = h(x, u), with one flat state vector."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.ensemble import Ensemble, as_model, weighted_members
+from jaxsid.model.single import Model, State
+from jaxsid.precision import kernel
+
+
+class StateUnits(NamedTuple):
+    """The state in the user's units is `offset + scale * state`. Hidden states have no units."""
+
+    names: tuple[str, ...]
+    offset: Float[np.ndarray, " states"]
+    scale: Float[np.ndarray, " states"]
+
+
+def state_vector(model: Any, state: Any) -> Float[np.ndarray, " states"]:
+    """A state from `initial_state` or `advance`, as the vector of `linearise` and `to_control`."""
+    units = state_units(as_model(model))
+    return units.offset + units.scale * flattened(state)
+
+
+def flattened(state: Any) -> Float[np.ndarray, " states"]:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state)], dtype=float)
+
+
+def state_units(model: AbstractModel) -> StateUnits:
+    """Member by member: past inputs, past outputs, both newest first, then the hidden state."""
+    entries = []
+    for index, (member, _) in enumerate(weighted_members(model)):
+        scaling, owner = member.scaling, f"member {index}: " * isinstance(model, Ensemble)
+        for reach, *channels in (
+            (member.u_reach, model.inputs, scaling.u_offset, scaling.u_scale),
+            (member.y_reach, model.outputs, scaling.y_offset, scaling.y_scale),
+        ):
+            entries += [
+                (f"{owner}{name}(t-{lag})", offset, scale)
+                for lag in range(1, reach + 1)
+                for name, offset, scale in zip(*channels, strict=True)
+            ]
+        entries += [(f"{owner}hidden {i}", 0, 1) for i in range(member.cell.hidden_size)]
+    numbers = np.array([entry[1:] for entry in entries], float).reshape(-1, 2)
+    return StateUnits(tuple(entry[0] for entry in entries), *numbers.T)
+
+
+@kernel
+def transition(
+    model: AbstractModel, x: Float[Array, " states"], u: Float[Array, " inputs"]
+) -> tuple[Float[Array, " states"], Float[Array, " outputs"]]:
+    """The next state and the present output. The state is in the model's own, scaled, units."""
+    blanks = tuple(_blank_state(member, x.dtype) for member, _ in weighted_members(model))
+    state = ravel_pytree(blanks if isinstance(model, Ensemble) else blanks[0])[1](x)
+    y = model.emit(state, u)
+    return ravel_pytree(model.step(state, u, jnp.zeros_like(y), jnp.zeros(y.shape, bool)))[0], y
+
+
+def _blank_state(model: Model, dtype: Any) -> State:
+    return State(
+        jnp.zeros((model.u_reach, len(model.scaling.u_scale)), dtype),
+        jnp.zeros((model.y_reach, len(model.scaling.y_scale)), dtype),
+        jnp.zeros(model.cell.hidden_size, dtype),
+    )

@@ -1,0 +1,65 @@
+"""How far a model can be trusted: how many steps ahead, and over which values."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxsid import limits
+from jaxsid.data import Data, is_record_list
+from jaxsid.errors import InputError
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.ensemble import as_model, weighted_members
+from jaxsid.model.held_out import blocks_with_spread, stretches_of
+from jaxsid.model.scores import score
+from jaxsid.tables import Table
+
+MARGIN = 0.05
+
+
+def error_by_horizon(model: Any, data: Data, longest: int = 32, warmup: int | None = None) -> Table:
+    """Each output's RMSE at horizons 1 to `longest` and in free run, as `score` gives them."""
+    if not isinstance(longest, int | np.integer) or longest < 1:
+        raise InputError(f"the longest horizon is a whole number from 1 up, not {longest!r}")
+    limits.check("horizons at once", longest)
+    model = as_model(model)
+    data = data.aligned_to(model.channels)
+    free = score(model, data, "free", warmup)
+    squares = np.zeros((longest, len(model.outputs)))
+    for record in data.records:
+        for stretch in stretches_of(model, record, free.warmup):
+            row = stretch.begin
+            for predicted, _ in blocks_with_spread(model, record, stretch, int(longest), True):
+                measured = record.y[row : row + len(predicted), None]
+                with np.errstate(over="ignore"):
+                    errors = np.where(np.isfinite(predicted), predicted, np.inf) - measured
+                    squares += np.nansum(errors**2, axis=0)
+                row += len(predicted)
+    rows = [(k, *rmse) for k, rmse in enumerate(np.sqrt(squares / free.samples).tolist(), 1)]
+    headings = ("horizon", *(f"RMSE of {name}" for name in model.outputs))
+    caption = f"after a warm-up of {free.warmup} samples"
+    return Table(headings, [*rows, ("free", *free.rmse.tolist())], caption)
+
+
+def outside_training(model: Any, data: Data, margin: float = MARGIN) -> Any:
+    """A flag per sample: whether it, or a sample within the model's lags, is out of range.
+
+    Out of range is beyond a channel's least or greatest training value by more than `margin` of
+    the distance between them. Several records give a list.
+    """
+    model = as_model(model)
+    if not model.info.ranges:
+        raise InputError("this model does not record the ranges that it was trained on")
+    data = data.aligned_to(model.channels)
+    window = np.ones(1 + max(member.reach for member, _ in weighted_members(model)))
+    beyond = [beyond_ranges(model, np.hstack(record), margin) for record in data.records]
+    flags = [np.convolve(rows.any(axis=1), window)[: len(rows)] > 0 for rows in beyond]
+    return flags if is_record_list(data.y) else flags[0]
+
+
+def beyond_ranges(
+    model: AbstractModel, values: Float[np.ndarray, "*rows channels"], margin: float = MARGIN
+) -> Bool[np.ndarray, "*rows channels"]:
+    """Which values, inputs first, lie outside the training ranges. None do if those are unknown."""
+    low, high = np.array(model.info.ranges or [(-np.inf, np.inf)]).T
+    return (values < low - margin * (high - low)) | (values > high + margin * (high - low))
