@@ -21,12 +21,14 @@ _NAMES = {
     "io.python_control": ("to_control",),
     "lags": ("Lags",),
     "model.ensemble": ("Ensemble",),
+    "model.files": ("load", "save"),
     "model.held_out": ("calibrate",),
     "model.pareto": ("ParetoSet",),
     "model.prediction": ("predict", "simulate"),
     "model.scaling": ("Scaling",),
     "model.scores": ("Score", "compare", "score"),
     "model.single": ("Model",),
+    "report": ("write_report",),
 }
 _MODULES = ("cells", "evolve", "plot", "systems")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

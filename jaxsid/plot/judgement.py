@@ -100,5 +100,5 @@ def _correlation(axes: Axes, test: Correlation) -> None:
     axes.plot(test.lags, np.column_stack([judged, -judged]), "--", color=GUIDE, linewidth=1)
     colours = [WARNING if failed else MODEL for failed in abs(test.values) > judged]
     axes.vlines(test.lags, 0, test.values, colors=colours, linewidth=1.5)
-    signals = f"e: {test.output}" + (f"\nu: {test.input}" if test.input else "")
+    signals = f"output {test.output}" + (f"\ninput {test.input}" if test.input else "")
     label(axes, "lag", title=f"{signals}\n{test.name}: {'pass' if test.passed else 'FAIL'}")

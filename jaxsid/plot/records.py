@@ -1,6 +1,5 @@
 """Signals against time."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,9 +55,9 @@ def fit(
     for index, panel in enumerate(panels.flat):
         low, high = _view(measured[:, index])
         own, *band = (np.clip(s[:, index], low, high) for s in (predicted, *bounds))
-        _line(panel, data, measured[:, index], color=MEASURED, label="measured")
+        _line(panel, data, measured[:, index], color=GUIDE, linewidth=2, label="measured")
         inside = np.where(own == predicted[:, index], own, np.nan)
-        _line(panel, data, inside, color=MODEL, alpha=0.85, label=horizon_name(horizon))
+        _line(panel, data, inside, color=MODEL, label=horizon_name(horizon))
         if band and level:
             time, lower, upper = _binned(data, *band)
             style = {"color": MODEL, "alpha": 0.2, "linewidth": 0}
@@ -101,9 +100,9 @@ def _line(axes: Axes, data: Data, signal: np.ndarray, **style: Any) -> None:
         time, signal = np.repeat(time, 2), np.column_stack([least, greatest]).ravel()
     # A sample between two gaps has no line to lie on.
     missing = np.pad(np.isnan(signal), 1, constant_values=True)
-    alone: Sequence[int] = np.flatnonzero(~missing[1:-1] & missing[:-2] & missing[2:]).tolist()
+    alone = np.flatnonzero(~missing[1:-1] & missing[:-2] & missing[2:]).tolist()
     dots = {"marker": ".", "markersize": 3, "markevery": alone} if alone else {}
-    axes.plot(time, signal, linewidth=0.9, **dots, **style)
+    axes.plot(time, signal, **{"linewidth": 0.9, **dots, **style})
 
 
 def _mark_records(axes: Axes, data: Data) -> None:
