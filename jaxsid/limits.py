@@ -14,6 +14,7 @@ LIMITS = {
     "units or states": 2_048,
     "parameters for Levenberg-Marquardt": 5_000,
     "bytes of model file": 256 * 2**20,
+    "bytes of JSON in a model file": 32 * 2**20,
 }
 
 
