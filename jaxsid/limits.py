@@ -11,6 +11,7 @@ LIMITS = {
     "degrees of a polynomial": 20,
     "candidate centres": 16_384,
     "individuals": 65_536,
+    "entries of Gram matrices": 2**28,
     "units or states": 2_048,
     "parameters for Levenberg-Marquardt": 5_000,
     "bytes of model file": 256 * 2**20,
