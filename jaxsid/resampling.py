@@ -23,7 +23,10 @@ def decimate(data: Data, factor: int) -> Data:
         raise InputError(f"the factor to decimate by must be a whole number from 1, not {factor}")
     if factor >= max(len(record.y) for record in data.records):
         raise InputError(f"decimating by {factor} would leave a single sample")
-    records = [Record(_thinned(u, factor), _thinned(y, factor)) for u, y in data.records]
+    records = [
+        Record(*(_low_pass(part, factor)[::factor].copy() for part in record))
+        for record in data.records
+    ]
     sample_time = data.sample_time and data.sample_time * factor
     return data.with_records(records, replace(data.channels, sample_time=sample_time))
 
@@ -49,37 +52,51 @@ def resample_from(data: Data, times: list[np.ndarray], sample_time: float) -> Da
             f"resampling from {present:g} to {sample_time:g} would make up more than "
             f"{MOST_UPSAMPLING} samples for each measured one; check the unit"
         )
-    # First onto a grid as fine as the data, so that the filter sees everything that could alias.
-    factor = max(1, math.ceil(sample_time / present - 0.01))
-    records = []
-    for record, instants in zip(data.records, times, strict=True):
-        ticks = (instants - instants[0]) * (factor / sample_time)
-        grid = np.arange(math.floor(ticks[-1] + 1e-6) + 1)
-        position = np.interp(grid, ticks, np.arange(len(ticks)))
-        records.append(Record(*(_thinned(_between(part, position), factor) for part in record)))
+    records = [
+        Record(*(_resampled(part, instants - instants[0], present, sample_time) for part in record))
+        for record, instants in zip(data.records, times, strict=True)
+    ]
     return data.with_records(records, replace(data.channels, sample_time=float(sample_time)))
 
 
-def _between(
-    signals: Float[np.ndarray, "time channels"], position: Float[np.ndarray, " new"]
+def _resampled(
+    signals: Float[np.ndarray, "time channels"],
+    times: Float[np.ndarray, " time"],
+    present: float,
+    sample_time: float,
 ) -> Float[np.ndarray, "new channels"]:
-    """The signals at fractional rows. A row that is hit ignores its neighbours, even NaN ones."""
+    span = times[-1]
+    if sample_time > 1.01 * present and span >= sample_time:
+        # The filter needs even time, and as fine as the data, to see everything that could alias.
+        even = np.linspace(0, span, round(span / present) + 1)
+        signals, times = _low_pass(_at(even, times, signals), sample_time / even[1]), even
+    return _at(np.arange(math.floor(span / sample_time + 1e-6) + 1) * sample_time, times, signals)
+
+
+def _at(
+    new: Float[np.ndarray, " new"],
+    times: Float[np.ndarray, " time"],
+    signals: Float[np.ndarray, "time channels"],
+) -> Float[np.ndarray, "new channels"]:
+    """Linear interpolation, in which a sample that is hit ignores its neighbours, even NaN ones."""
+    position = np.interp(new, times, np.arange(len(times)))
     before, after = np.floor(position + 1e-6).astype(int), np.ceil(position - 1e-6).astype(int)
     return signals[before] + (position - before)[:, None] * (signals[after] - signals[before])
 
 
-def _thinned(
-    signals: Float[np.ndarray, "time channels"], factor: int
-) -> Float[np.ndarray, "fewer channels"]:
+def _low_pass(
+    signals: Float[np.ndarray, "time channels"], factor: float
+) -> Float[np.ndarray, "time channels"]:
+    """The signals without what a sample time `factor` times as long could not hold."""
     from scipy import ndimage, signal
 
     if factor == 1:
         return signals
-    reach = 16 * factor
+    reach = round(16 * factor)
     # The stop band begins at the new Nyquist frequency.
     taps = signal.firwin(2 * reach + 1, 0.85 / factor, window=("kaiser", 7.0))  # type: ignore
     rows = np.arange(len(signals))
-    thinned = np.full(signals[::factor].shape, np.nan)
+    filtered = np.full(signals.shape, np.nan)
     for channel, values in enumerate(signals.T):
         missing = np.isnan(values)
         if missing.all():
@@ -88,6 +105,6 @@ def _thinned(
         # An odd reflection continues offsets and slopes, so the ends do not ring.
         padded = np.pad(bridged - bridged[0], reach, mode="reflect", reflect_type="odd")
         smooth = signal.oaconvolve(padded, taps, mode="valid") + bridged[0]
-        smooth[ndimage.maximum_filter1d(missing, factor)] = np.nan
-        thinned[:, channel] = smooth[::factor]
-    return thinned
+        smooth[ndimage.maximum_filter1d(missing, round(factor))] = np.nan
+        filtered[:, channel] = smooth
+    return filtered

@@ -134,7 +134,7 @@ def _decimal_mark(head: list[Row], separator: str) -> str:
     usual = ".," if separator == ";" else "."
     for column in zip(*(row for row in head if len(row) == len(head[-1])), strict=True):
         # Among whole numbers such as 987, 1.234 may well be the next thousand.
-        if any(re.fullmatch(r"-?[1-9]\d\d", cell) for cell in column):
+        if {0, 4} <= {_decimals(cell) for cell in column if re.search(r"\d{3}", cell)}:
             usual = ""
     return cells.decimal_mark((cell for row in head for cell in row), usual) or "."
 
@@ -152,7 +152,7 @@ def _samples(file: _Text, start: int, separator: str, decimal: str, width: int) 
             frame = pd.read_csv(
                 file,
                 sep=r"\s+" if separator == SPACES else separator,
-                decimal="." if decimal == separator else decimal,
+                decimal=decimal,
                 names=range(width),
                 index_col=False,
                 skipinitialspace=True,

@@ -38,20 +38,26 @@ def find_layout(
     if not samples:
         raise InputError(f"no samples were found in the first {HEAD_ROWS} rows")
     numeric = {i for row in samples for i, cell in enumerate(row) if cells.is_value(cell)}
-    first = next((i for i, row in enumerate(rows) if _is_sample(row, numeric)), None)
-    first = rows.index(samples[0]) if first is None else first
+    full = (i for i, row in enumerate(rows) if _is_sample(row, numeric))
+    first = next(full, rows.index(samples[0]))
 
     def fits(row: Row) -> bool:
         labels = _labels(row)
         if any(map(cells.is_value, labels)):
             return False
-        if aligned and len(labels) != len(rows[first]):
+        if aligned and len(labels) != max(map(len, samples)):
             return False
         words = sum(bool(labels[i]) for i in numeric if i < len(labels))
-        wide = len(labels) > max(numeric) and 2 * words >= len(numeric)
+        # An index column has no name, whereas a title leaves the cells after it empty.
+        wide = 2 * (words + (labels[:1] == [""])) > len(numeric)
         return any(map(cells.is_word, labels)) and (wide or any(map(expected, labels)))
 
     candidates = [i for i in range(first) if fits(rows[i])][-3:]
+    if not any(any(map(expected, _labels(rows[i]))) for i in candidates):
+        # Metadata can look like samples, which the names that we expect further down disprove.
+        below = range(first, rows.index(samples[-1]))
+        named = [i for i in below if fits(rows[i]) and sum(map(expected, _labels(rows[i]))) > 1]
+        candidates = named[:1] or candidates
     if candidates and header is None:
         return _below_header(rows, _best_header(rows, candidates, expected))
     # A damaged first sample belongs to the block, where it is reported, and not to the title.

@@ -79,10 +79,10 @@ def choose(
     if ys and not rest:
         return [], ys
     # One signal is left for the one open role. A ramp may be a counter, so it is not taken.
-    if len(rest) == 1 and not timing.rises(rest[0], table):
-        if outputs:
+    if len(rest) == 1:
+        if outputs and not timing.rises(rest[0], table):
             return rest, ys
-        if outputs is None and not ys and (inputs is not None or not us):
+        if outputs is None and not ys and (not us or (inputs and not timing.rises(rest[0], table))):
             return us, rest
     listed = ", ".join(repr(column.name) for column in table.columns) or "none"
     raise InputError(
@@ -156,8 +156,8 @@ def to_data(
     _check_columns(signals + ([clock.column] if clock else []))
     _check_labels(table)
     samples = np.column_stack([numbers(column, table) for column in signals])
-    for column, empty in zip(signals, np.isnan(samples).all(axis=0), strict=True):
-        if empty and (column in us or not outputs_optional):
+    for column, missing in zip(signals, np.isnan(samples.T), strict=True):
+        if missing.all() and (column in us or not outputs_optional):
             raise InputError(f"column {column.name!r} holds no samples")
     _check_sums(samples, signals[0])
 
@@ -190,9 +190,7 @@ def to_data(
     )
     if clock and len(breaks):
         row = clock.column.values.index[breaks[0]]
-        warn(
-            f"gaps in {clock.column.name!r}, from row {row}, split the samples into {len(parts)} records"
-        )
+        warn(f"gaps in {clock.column.name!r}, from row {row}, make {len(parts)} records")
     if resample is None:
         return data
     if clock and timed:

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxsid.data import name_key
 from jaxsid.errors import InputError
 from jaxsid.io import cells
-from jaxsid.io.table import Column, Table, holds_numbers, mostly, numbers, refuse, texts
+from jaxsid.io.table import Column, Table, holds_numbers, mostly, numbers, refuse, texts, warn
 
 _SECONDS_IN = {
     unit: seconds
@@ -73,7 +73,7 @@ def rises(column: Column, table: Table) -> bool:
     except InputError:
         return False
     steps = np.diff(values[~np.isnan(values)])
-    step = np.median(steps) if len(steps) else 0
+    step = np.median(steps) if len(steps) > 2 else 0
     return bool(step > 0 and np.mean(np.abs(steps - step) < 0.3 * step) >= 0.75)
 
 
@@ -90,14 +90,15 @@ def find_clock(table: Table, free: list[Column], dayfirst: bool | None) -> Clock
             joined = (joined + texts(hours[0].values)).reindex(hours[0].values.index)
             return clock_of(Column(hours[0].name, joined), table, dayfirst)
         return clock_of(next((c for c in dated if c not in days), dated[0]), table, dayfirst)
-    rising = [column for column in free if is_bookkeeping(column, table) and rises(column, table)]
+    likely = [c for c in free if c is table.columns[0] or is_bookkeeping(c, table)]
+    rising = [column for column in likely if rises(column, table)]
     timed = [c for c in rising if is_time_name(c.name) or _PERHAPS_TIME.fullmatch(_key(c.name))]
     if choice := [c for c in named if c in rising] + named + timed:
         return clock_of(choice[0], table, dayfirst)
     for column in rising:
         counts = numbers(column, table)
         steps = np.diff(counts[~np.isnan(counts)])
-        if steps.min() == np.median(steps):
+        if steps.min() > 0.7 * np.median(steps):
             return Clock(column, counts, is_counter=True)
     return None
 
@@ -111,12 +112,26 @@ def clock_of(column: Column, table: Table, dayfirst: bool | None) -> Clock:
         return Clock(column, _since_first(values))
     if is_dated(column):
         return Clock(column, _dated_seconds(column, dayfirst))
-    if values.dtype.kind in "iu" and not values.hasnans:
+    times, key = numbers(column, table), _key(column.name)
+    if values.dtype.kind in "iu" and abs(times[0]) > 2**53 and not values.hasnans:
         # Nanoseconds since 1970 have more digits than a float.
-        values = values.astype("int64") - int(values.iloc[0])
-    times, key = numbers(Column(column.name, values), table), _key(column.name)
+        times = (values.astype("int64") - int(values.iloc[0])).to_numpy(dtype=float)
     unit = column.unit or cells.split_unit(column.name)[1] or re.sub(r"^t |^.*time ?", "", key)
+    if unit.lower() not in _SECONDS_IN and _like_serial_dates(times[:100]):
+        warn(
+            f"{column.name!r} looks like a spreadsheet's dates, so the sample time is in days; "
+            "for seconds, format it as dates or add [d] to its name"
+        )
     return Clock(column, times * _SECONDS_IN.get(unit.lower(), 1.0))
+
+
+def _like_serial_dates(times: np.ndarray) -> bool:
+    """Days since 1900, in steps that are whole seconds but no round fraction of a day."""
+    if len(times) < 2 or not 32_000 < times[0] < 55_000:
+        return False
+    step = np.median(np.diff(times))
+    seconds, thousandths = (abs(x - np.round(x)) for x in (step * 86400, step * 1000))
+    return bool(seconds < 0.02 and thousandths > 0.002)
 
 
 def _since_first(moments: pd.Series) -> np.ndarray:
@@ -125,6 +140,11 @@ def _since_first(moments: pd.Series) -> np.ndarray:
 
 
 def _dated_seconds(column: Column, dayfirst: bool | None) -> np.ndarray:
+    if mostly(column, re.compile(r"\d{4}-.*")):
+        # The common case, at the speed of pandas's own parser.
+        moments = pd.to_datetime(column.values, format="ISO8601", errors="coerce", utc=True)
+        if moments.count() == column.values.count():
+            return _since_first(moments)
     text = texts(column.values).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     refuse(column, ~text.str.fullmatch(cells.MOMENT.pattern), "is not a date or a time")
     if mostly(column, re.compile(cells.CLOCK)):

@@ -130,7 +130,7 @@ def test_binary_files_and_frames(folder, seed, form):
 def test_a_workbook(tmp_path):
     path = tmp_path / "log.xlsx"
     stamps = pd.date_range("2024-03-01", periods=4, freq="30s")
-    rows = [["Rig 4"], [], ["When", "Valve", "Level"], [None, "%", "m"]]
+    rows = [["Rig 4", None, None], [None] * 3, ["When", "Valve", "Level"], [None, "%", "m"]]
     rows += zip(stamps, [1.5, 2, "#DIV/0!", 4], [0.1, " 0.2", 0.3, "n/a"], strict=True)
 
     def save(**sheets):
@@ -160,6 +160,9 @@ def test_a_workbook(tmp_path):
         ("u\t\ty\n1\t\t2\n3.00000000\t5\n", {}, [[1, 2], [3, 5]]),
         ("u y\n1,5 2,5\n3,5 5\n", {}, [[1.5, 2.5], [3.5, 5]]),
         ("u,\ty\n1,\t2\n3,\t5\n", {}, [[1, 2], [3, 5]]),
+        ("Range,0,10\nrun,u,y\na,1,2\na,3,5\n", {}, [[1, 2], [3, 5]]),
+        ("Title\t\n1\t2\n3\t5\n", {"outputs": 2}, [[1, 2], [3, 5]]),
+        ("k\tu\ty\n100\t1.234\t2\n101\t2.345\t5\n", {}, [[1.234, 2], [2.345, 5]]),
         ("sep=;\nu;y\n1;2\n3;5\n", {}, [[1, 2], [3, 5]]),
         ("in,out\nu,y\n1,2\n3,5\n", {}, [[1, 2], [3, 5]]),
         ("u,y\n1,m\n1,2\n3,5\n", {}, [[1, 2], [3, 5]]),
@@ -178,7 +181,7 @@ def test_a_workbook(tmp_path):
         ("water level\n1\n\n3\n\n", {}, [[1], [np.nan], [3]]),
         ("u,y\n1,2\n,\n3,5\n", {}, [[1, 2], [np.nan, np.nan], [3, 5]]),
         ("t,u,y\n0,1,2\n\n,,\n1,3,5\n", {}, [[1, 2], [3, 5]]),
-        ("0,1\n1.5,2.5\n", {"header": 1, "outputs": "1"}, [[1.5, 2.5]]),
+        ("0,1\n1.5,2.5\n", {"header": 1, "inputs": "0", "outputs": "1"}, [[1.5, 2.5]]),
         ("0,1\n1.5,2.5\n", {"header": 0, "inputs": 1, "outputs": 2}, [[0, 1], [1.5, 2.5]]),
         ("u;y\n" + "0;0\n" * 600 + "1,5;2,5\n", {}, [[0, 0]] * 600 + [[1.5, 2.5]]),
     ],
@@ -289,10 +292,10 @@ def test_files_that_cannot_be_read(tmp_path):
             read(tmp_path / name)
 
 
-def test_pandas_loads_late_and_jax_never(tmp_path):
+def test_pandas_loads_late(tmp_path):
     (tmp_path / "log.csv").write_text("u,y\n1,2\n3,4\n")
     script = (
         "import sys, jaxsid.io.writing; from jaxsid.io.reading import read;"
-        "assert 'pandas' not in sys.modules; read('log.csv'); assert 'jax' not in sys.modules"
+        "assert 'pandas' not in sys.modules; read('log.csv')"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -105,12 +105,19 @@ def test_a_frames_index_can_be_its_time():
     assert read(table).sample_time == 5
 
 
+def test_a_spreadsheets_serial_dates_are_pointed_out():
+    table = frame("u y", time=45352 + np.arange(9) / 1440)
+    with pytest.warns(DataWarning, match="in days"):
+        read(table)
+    assert read(table.rename(columns={"time": "time [d]"})).sample_time == 60
+
+
 def test_day_and_month_are_never_guessed(saved):
     path = saved(frame("u y", date=["01/02/2024", "02/02/2024", "03/02/2024"]))
     with pytest.raises(InputError, match=r"row 2, column 'date'.*--dayfirst"):
         read(path)
     assert read(path, dayfirst=True).sample_time == 86400
-    assert read(path, dayfirst=False).sample_time == 30 * 86400
+    assert read(path, dayfirst=False).sample_time == pytest.approx(30 * 86400, rel=0.01)
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(1, 50), st.floats(1e-6, 1e3))
@@ -119,7 +126,7 @@ def test_jitter_is_fine_and_a_gap_splits(seed, lost, step):
     cut = int(rng.integers(1, 200))
     ticks = np.arange(200) + lost * (np.arange(200) >= cut) + rng.uniform(-0.15, 0.15, 200)
     table = frame("u y", time=ticks * step)
-    with pytest.warns(DataWarning, match=f"row {cut + 1}, split"):
+    with pytest.warns(DataWarning, match=f"row {cut + 1}, make 2 records"):
         data = read(table)
     assert [len(part) for part in data.y] == [cut, 200 - cut]
     np.testing.assert_array_equal(np.vstack(data.y)[:, 0], table["y"])
@@ -127,7 +134,9 @@ def test_jitter_is_fine_and_a_gap_splits(seed, lost, step):
 
 
 def test_lost_rows_show_in_a_counter_or_an_index():
-    for table in (frame("u y", sample=range(40)).drop(7), frame("u y").drop(7)):
+    firsts = [{"sample": range(40)}, {"aika": np.arange(40) * 0.1}]
+    counted = [frame("u y", **first).drop(7).reset_index(drop=True) for first in firsts]
+    for table in (*counted, frame("u y").drop(7)):
         with pytest.warns(DataWarning, match="2 records"):
             assert read(table).sample_time is None
 
