@@ -66,6 +66,12 @@ def _read(
     rows = _cells(lines, separator)
     if separator == SPACES:
         rows = [_joined_labels(row) for row in rows]
+        samples = [row for row in rows if holds_values(row)] or [[]]
+        for i, line in enumerate(lines[: len(rows)]):
+            # Names of several words are told apart by the wider spaces between columns.
+            names = re.split(r"\s{2,}|\t", line.strip())
+            if len(rows[i]) > len(names) == len(samples[-1]) and all(map(cells.is_word, names)):
+                rows[i] = names
     layout = find_layout(rows, header, expected, aligned=separator == SPACES)
     head = rows[layout.start :]
     mark = decimal or _decimal_mark(head, separator)

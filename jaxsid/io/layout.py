@@ -61,7 +61,7 @@ def find_layout(
     if candidates and header is None:
         return _below_header(rows, _best_header(rows, candidates, expected))
     # A damaged first sample belongs to the block, where it is reported, and not to the title.
-    while first and len(rows[first - 1]) >= len(rows[first]) and holds_values(rows[first - 1]):
+    while first and len(rows[first - 1]) >= len(rows[first]) and _may_be_sample(rows[first - 1]):
         first -= 1
     if header is None and _numbers_its_columns(rows[first:]):
         raise InputError(
@@ -86,6 +86,10 @@ def _is_sample(row: Row, numeric: set[int]) -> bool:
     found = [row[i] for i in numeric if i < len(row)]
     mostly_values = 2 * sum(map(cells.is_value, found)) > len(numeric)
     return mostly_values and holds_values(row) and not any(map(cells.is_word, found))
+
+
+def _may_be_sample(row: Row) -> bool:
+    return holds_values(row) or (any(row) and all(map(cells.is_missing, row)))
 
 
 def _labels(row: Row) -> Row:

@@ -207,18 +207,17 @@ def _check_columns(columns: list[Column]) -> None:
             )
     names = [column.name for column in columns]
     if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"column {twice[0]!r} is taken twice")
+        raise InputError(f"the name {twice[0]!r} is taken twice; each channel needs its own")
 
 
 def _check_labels(table: Table) -> None:
     """A totals row may carry its label in a column that is not read."""
     for column in table.columns:
         if column.values.dtype.kind == "O":
-            first, last = (
-                column.values.iloc[rows].astype(str) for rows in (slice(1), slice(-5, None))
-            )
-            if not first.str.match(_TOTAL).any():
-                refuse(column, last.str.match(_TOTAL, na=False), "marks a totals row; remove it")
+            last = column.values.iloc[-50:].astype(str)
+            # A word that recurs is a logger's mode, not a label.
+            labels = last.str.match(_TOTAL, na=False) & ~last.duplicated(keep=False)
+            refuse(column, labels.iloc[1:].iloc[-5:], "marks a totals row; remove it")
 
 
 def _check_sums(samples: np.ndarray, column: Column) -> None:

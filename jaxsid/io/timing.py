@@ -35,6 +35,7 @@ _PERHAPS_TIME = re.compile(
 _COUNTER = re.compile(
     r"[ikn#]|no\.?|nr|id|idx|column1|unnamed.*|(index|sample|row|count|step|scan|record).*"
 )
+_COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 
 
 class Clock(NamedTuple):
@@ -55,7 +56,9 @@ def is_time_name(name: str) -> bool:
 
 def is_dated(column: Column) -> bool:
     kind = column.values.dtype.kind
-    return kind in "mM" or (kind not in "biufc" and mostly(column, cells.MOMENT))
+    if kind in "iu":
+        return "date" in _key(column.name) and mostly(column, _COMPACT_DATE)
+    return kind in "mM" or (kind not in "bfc" and mostly(column, cells.MOMENT))
 
 
 def is_bookkeeping(column: Column, table: Table) -> bool:
@@ -80,8 +83,8 @@ def rises(column: Column, table: Table) -> bool:
 def find_clock(table: Table, free: list[Column], dayfirst: bool | None) -> Clock | None:
     """The best clock among the columns that are not signals."""
     free = [column for column in free if column.values.notna().any()]
-    named = [c for c in free if is_time_name(c.name) and holds_numbers(c)]
     dated = [c for c in free if is_dated(c)]
+    named = [c for c in free if is_time_name(c.name) and holds_numbers(c) and c not in dated]
     if dated and not any(rises(column, table) for column in named):
         days = [c for c in dated if mostly(c, re.compile(rf"{cells.DATE}( 00:00:00)?"))]
         hours = [c for c in dated if mostly(c, re.compile(cells.CLOCK))]
@@ -140,9 +143,11 @@ def _since_first(moments: pd.Series) -> np.ndarray:
 
 
 def _dated_seconds(column: Column, dayfirst: bool | None) -> np.ndarray:
-    if mostly(column, re.compile(r"\d{4}-.*")):
+    if mostly(column, re.compile(r"\d{4}-.*|\d{8}")):
         # The common case, at the speed of pandas's own parser.
-        moments = pd.to_datetime(column.values, format="ISO8601", errors="coerce", utc=True)
+        moments = pd.to_datetime(
+            column.values.astype(str), format="ISO8601", errors="coerce", utc=True
+        )
         if moments.count() == column.values.count():
             return _since_first(moments)
     text = texts(column.values).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)

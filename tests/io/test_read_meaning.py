@@ -92,6 +92,7 @@ def stamps(form, start="2024-03-13 23:59:58", step="2s"):
         ({"when": stamps("%H:%M:%S,%f")}, 2),
         ({"Date": stamps("%d/%m/%Y"), "Time": stamps("%H:%M:%S")}, 2),
         ({"when": [f"2024-03-31 0{h}:00+0{z}:00" for h, z in [(0, 1), (1, 1), (3, 2)]]}, 3600),
+        ({"date": stamps("%Y%m%d", step="D")}, 86400),
         ({"index": range(20)}, None),
     ],
 )
