@@ -7,6 +7,8 @@ import importlib
 from typing import Any
 
 _NAMES = {
+    "analysis.equations": ("equation", "error_reduction"),
+    "analysis.transfer": ("arx_polynomials", "poles", "static_gain"),
     "analysis.intervals": ("predict_interval", "simulate_interval"),
     "analysis.linearisation": ("Linearisation", "linearise", "static_curve"),
     "analysis.residuals": ("residual_tests",),
@@ -17,6 +19,7 @@ _NAMES = {
     "data": ("Data",),
     "errors": ("DataWarning", "DivergenceWarning", "InputError"),
     "fit.arx": ("fit_arx",),
+    "fit.arx_orders": ("search_arx_orders",),
     "fit.polynomial": ("fit_polynomial",),
     "io.python_control": ("to_control",),
     "lags": ("Lags",),

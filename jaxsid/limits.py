@@ -9,6 +9,7 @@ LIMITS = {
     "regressors": 4_096,
     "candidate terms": 200_000,
     "degrees of a polynomial": 20,
+    "ARX structures": 200_000,
     "candidate centres": 16_384,
     "individuals": 65_536,
     "entries of Gram matrices": 2**28,

@@ -35,7 +35,7 @@ def fit_arx(
     used = np.column_stack([np.full(outputs, bool(intercept)), table.allowed(outputs)])
     solution = np.zeros(used.shape)
     for rows in Rows.grouped(data, table, scaling, mesh):
-        regression = Regression(rows, terms, whole=True)
+        regression = Regression(rows, terms)
         subsets = [(output, np.flatnonzero(used[output]).tolist()) for output in rows.outputs]
         check_rows(regression.count, max(len(columns) for _, columns in subsets))
         for (output, columns), values in zip(subsets, regression.solve(subsets), strict=True):

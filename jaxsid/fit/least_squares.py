@@ -36,7 +36,7 @@ class Block(NamedTuple):
 
 
 def block_rows(data: Data, table: Regressors) -> int:
-    """The block size for these records: long enough that calls cost little, padding included."""
+    """The block size for these records. There are two, so that most lengths share a program."""
     long = len(data) > 3 * _LONG_BLOCK_ROWS // 2 and table.size <= _LONG_BLOCK_REGRESSORS
     return _LONG_BLOCK_ROWS if long else BLOCK_ROWS
 
@@ -55,12 +55,12 @@ def blocks(
     targets = list(range(len(data.outputs)) if outputs is None else outputs)
     needed = np.flatnonzero(table.allowed(len(data.outputs))[targets].any(axis=0)).tolist()
     # Signals are stacked outputs first; a target is a tap at lag 0.
-    lags = [*table.y.lag.tolist(), *table.u.lag.tolist(), *[0] * len(targets)]
+    lags = [*table.y.lag.tolist(), *table.u.lag.tolist()]
     channels = [*table.y.channel.tolist(), *(table.u.channel + len(data.outputs)).tolist()]
     taps = [(i, lags[i], channels[i]) for i in needed]
     taps += [(table.size + i, 0, channel) for i, channel in enumerate(targets)]
     reach = table.reach
-    buffer, filled = np.zeros((len(lags), size)), 0
+    buffer, filled = np.zeros((table.size + len(targets), size)), 0
     for u, y in data.records:
         first = reach
         while first < len(y):
@@ -85,14 +85,14 @@ def gram(
     With `columns`, only those rows of `ZᵀZ`, followed by its whole diagonal as one more row.
     A `mesh` shares each block's rows among its devices.
     """
-    return _fold(_add_products, (design, columns), stream, mesh)
+    return fold(_add_products, (design, columns), stream, mesh)
 
 
 def triangle(
     design: Design, stream: Iterable[Block], mesh: Mesh | None = None
 ) -> tuple[Float[np.ndarray, "all all"], float]:
     """The R of `gram`'s `RᵀR`, by QR, which does not square the condition number."""
-    return _fold(_extend_triangle, design, stream, mesh)
+    return fold(_extend_triangle, design, stream, mesh)
 
 
 def solve_triangle(
@@ -172,10 +172,14 @@ def _summarise(update: Any, design: Any, transposed: Block, mesh: Mesh | None) -
     )(design, transposed)
 
 
-def _fold(
+def fold(
     update: Any, design: Any, stream: Iterable[Block], mesh: Mesh | None
 ) -> tuple[np.ndarray, float]:
-    """Blocks are summarised on the device and merged on the host, in float64."""
+    """The sum over blocks of `update(design, block, total)`, and the total weight of the rows.
+
+    `total` is None at the start. Blocks are summarised on the device and merged on the host, in
+    float64, so rounding does not grow with the length of the records.
+    """
     if mesh is not None and not isinstance(mesh, Mesh):
         raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
 

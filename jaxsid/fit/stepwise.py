@@ -4,19 +4,20 @@ All of it is small algebra on the Gram rows of the chosen terms, so it runs on t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsid.fit.regression import Regression
+from jaxsid.fit.regression import WELL_CONDITIONED, Regression
 
 # Forward regression goes this many terms past the best value of a criterion before it stops.
 _PATIENCE = 4
 _MOST_TERMS_BY_CRITERION = 100
 # Rounding can make a useless move look best; so many of the next best are tried as well.
 _ATTEMPTS = 64
+_NEAR_FLOOR = 1e3
 
 
 class Subset(NamedTuple):
@@ -54,11 +55,13 @@ class Stepwise:
         allowed: Bool[np.ndarray, " terms"],
         forced: Sequence[int] = (),
     ) -> None:
-        self.regression, self.target = regression, regression.target(output)
+        self.regression, self.output, self.target = regression, output, regression.target(output)
         diagonal = regression.diagonal
         self.energy = float(diagonal[self.target])
         self.allowed = np.concatenate([allowed, np.zeros(len(diagonal) - len(allowed), bool)])
         self.floors = 10 * regression.rounding * diagonal
+        # Among columns that tie, the one of lowest degree comes first.
+        self.preference = np.linspace(1, 1 - 1e-11, len(diagonal))
         correlations = regression.products([self.target])[0]
         none = np.zeros((0, 0)), np.zeros((0, len(diagonal)))
         floor = max(regression.rounding * self.energy, 1e-300)
@@ -73,19 +76,14 @@ class Stepwise:
         if not columns:
             return self.empty
         chosen, diagonal = list(columns), self.regression.diagonal
-        products = self.regression.products(chosen)
         try:
-            inverse = np.linalg.inv(np.linalg.cholesky(products[:, chosen]))
+            inverse, coordinates, norms, correlations = self.regression.project(chosen, self.target)
         except np.linalg.LinAlgError:
             return None
         if not ((inverse**2).sum(axis=0) * self.floors[chosen] < 1).all():
             return None
-        coordinates = inverse @ products
-        explained = coordinates[:, self.target]
-        norms = diagonal - np.einsum("ij,ij->j", coordinates, coordinates)
-        correlations = self.empty.correlations - explained @ coordinates
         # Large coefficients that cancel magnify the rounding in the loss.
-        cancelled = float((explained @ inverse) ** 2 @ diagonal[chosen])
+        cancelled = float((coordinates[:, self.target] @ inverse) ** 2 @ diagonal[chosen])
         floor = self.empty.floor + self.regression.rounding * cancelled
         loss = max(float(norms[self.target]), floor)
         return Subset(columns, inverse, coordinates, norms, correlations, loss, floor)
@@ -100,9 +98,16 @@ class Stepwise:
                 break
         return subset
 
-    def criterion(self, subset: Subset, penalty: float, floor: float = 0) -> float:
-        loss = max(subset.loss, floor)
-        return self.regression.count * math.log(loss) + penalty * len(subset.columns)
+    def criterion(self, subset: Subset, penalty: float) -> float:
+        return self.regression.count * math.log(subset.loss) + penalty * len(subset.columns)
+
+    def unresolved(self, subset: Subset, stop: Stop) -> bool:
+        """Whether rounding, and not the data, may have decided which terms these are."""
+        if subset.loss < _NEAR_FLOOR * subset.floor:
+            return self.regression.condition(subset.columns) > WELL_CONDITIONED
+        if stop.ratio is None and stop.penalty is None and stop.terms is not None:
+            return len(subset.columns) - self.forced < min(stop.terms, self.allowed.sum())
+        return False
 
     def ratios(self, subset: Subset) -> Float[np.ndarray, " chosen"]:
         """The part of the output's squared norm that each term explains beyond those before it."""
@@ -112,14 +117,13 @@ class Stepwise:
         """The same terms, in the order in which forward regression would pick them."""
         places = [*subset.columns, self.target]
         left = subset.coordinates[:, places]
-        order = list(range(self.forced))
-        for step in range(len(subset.columns)):
-            if step >= self.forced:
-                norms = np.maximum((left[:, :-1] ** 2).sum(axis=0), 1e-300)
-                gains = (left[:, -1] @ left[:, :-1]) ** 2 / norms
-                gains[order] = -1
-                order.append(int(gains.argmax()))
-            direction = left[:, order[step]]
+        order: list[int] = []
+        for _ in subset.columns:
+            norms = np.maximum((left[:, :-1] ** 2).sum(axis=0), 1e-300)
+            gains = (left[:, -1] @ left[:, :-1]) ** 2 / norms
+            gains[order] = -1
+            order.append(int(gains.argmax()))
+            direction = left[:, order[-1]]
             left = left - np.outer(direction, direction @ left / (direction @ direction))
         return self.subset(tuple(places[index] for index in order)) or subset
 
@@ -141,9 +145,12 @@ class Stepwise:
             if stop.ratio is not None and self.ratios(larger)[-1] < stop.ratio and not first:
                 break
             subset = larger
-            if stop.penalty is None or first:
-                best = subset
-            elif self.criterion(subset, stop.penalty) < self.criterion(best, stop.penalty):
+            penalty = stop.penalty
+            if (
+                not penalty
+                or first
+                or self.criterion(subset, penalty) < self.criterion(best, penalty)
+            ):
                 best = subset
             elif len(subset.columns) >= len(best.columns) + _PATIENCE:
                 break
@@ -191,11 +198,11 @@ class Stepwise:
         """The loss that each column would remove; 0 for one that is chosen, barred or dependent."""
         floors = np.where(self.allowed, self.floors, np.inf)
         floors[list(subset.columns)] = np.inf
-        # Among columns that tie, the one of lowest degree comes first.
-        preference = np.linspace(1, 1 - 1e-11, len(floors))
-        return correlations**2 * preference / np.where(norms > floors, norms, np.inf)
+        return correlations**2 * self.preference / np.where(norms > floors, norms, np.inf)
 
-    def _best_move(self, subset: Subset, gains: np.ndarray, kept) -> Subset | None:
+    def _best_move(
+        self, subset: Subset, gains: np.ndarray, kept: Callable[[int], tuple[int, ...]]
+    ) -> Subset | None:
         """The subset `kept(i)` plus column j, for the greatest `gains[i, j]` that proves real."""
         for _ in range(_ATTEMPTS):
             row, column = divmod(int(gains.argmax()), gains.shape[1])
@@ -209,5 +216,6 @@ class Stepwise:
         return None
 
 
-def _by_gain(gains: np.ndarray):
+def _by_gain(gains: np.ndarray) -> Iterator[int]:
+    """Columns from the most promising down, sorted only if they are asked for."""
     yield from np.argsort(-gains.max(axis=0))

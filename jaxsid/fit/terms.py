@@ -57,7 +57,7 @@ def built_from(terms: Terms, regressors: Bool[np.ndarray, " regressors"]) -> Boo
 def expansion(
     terms: Terms, slopes: Float[np.ndarray, " regressors"], shifts: Float[np.ndarray, " regressors"]
 ) -> Float[np.ndarray, "terms terms"]:
-    """Column j writes term j of `slopes * x + shifts` in the terms of x. `terms` is a full table."""
+    """Column j writes term j of `slopes * x + shifts` in the terms of x, for a full table."""
     factors = [tuple(index for index in term if index >= 0) for term in terms.tolist()]
     place = {term: index for index, term in enumerate(factors)}
     slope, shift = slopes.tolist(), shifts.tolist()

@@ -1,0 +1,60 @@
+"""A linear model as A(q) y = B(q) u, in the user's units, with its poles and static gain."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Complex, Float
+
+from jaxsid.analysis.equations import algebraic_model, user_terms
+from jaxsid.errors import InputError
+
+
+def arx_polynomials(model: Any) -> tuple[Float[np.ndarray, "..."], Float[np.ndarray, "..."]]:
+    """A and B in rising powers of q⁻¹. A starts with 1, and B with a zero per sample of delay.
+
+    With one input and one output both are vectors. Otherwise A is `(outputs, outputs, powers)`
+    and B `(outputs, inputs, powers)`. The constant term is left out.
+    """
+    a, b = _matrices(model)
+    return (a[0, 0], b[0, 0]) if b.shape[:2] == (1, 1) else (a, b)
+
+
+def poles(model: Any) -> Complex[np.ndarray, " poles"]:
+    """The roots of det A, largest first. The model is stable if all lie inside the unit circle."""
+    a, _ = _matrices(model)
+    # The state holds each output as far back as any equation looks at it.
+    depths = [int(np.flatnonzero(a[:, j].any(axis=0)).max()) for j in range(len(a))]
+    state = [(j, lag) for j, depth in enumerate(depths) for lag in range(1, depth + 1)]
+    companion = np.eye(len(state), k=-1)
+    for row, (output, lag) in enumerate(state):
+        if lag == 1:
+            companion[row] = [-a[output, j, back] for j, back in state]
+    values = np.linalg.eigvals(companion).astype(complex)
+    return values[np.argsort(-np.abs(values), kind="stable")]
+
+
+def static_gain(model: Any) -> float | Float[np.ndarray, "outputs inputs"]:
+    """The settled change in each output per unit of each input; a number for one of each."""
+    a, b = _matrices(model)
+    try:
+        gain = np.linalg.solve(a.sum(axis=2), b.sum(axis=2))
+    except np.linalg.LinAlgError:
+        raise InputError("the model has a pole at 1, so it has no static gain") from None
+    return float(gain[0, 0]) if gain.shape == (1, 1) else gain
+
+
+def _matrices(model: Any) -> tuple[np.ndarray, np.ndarray]:
+    single = algebraic_model(model)
+    table, outputs = single.regressors, len(single.outputs)
+    weights = np.zeros((outputs, table.size))
+    for output, terms in enumerate(user_terms(single)):
+        for term, weight in terms.items():
+            if len(term) > 1:
+                raise InputError("a linear model is needed, but this one has products of samples")
+            weights[output, list(term)] = weight
+    a = np.zeros((outputs, outputs, table.y.reach + 1))
+    b = np.zeros((outputs, len(single.inputs), table.u.reach + 1))
+    a[:, :, 0] = np.eye(outputs)
+    a[:, table.y.channel, table.y.lag] -= weights[:, : len(table.y.lag)]
+    b[:, table.u.channel, table.u.lag] = weights[:, len(table.y.lag) :]
+    return a, b
