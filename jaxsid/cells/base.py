@@ -1,6 +1,7 @@
 """What a model family provides. Cells work in scaled units, on one sample at a time."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -27,6 +28,13 @@ class Cell(eqx.Module):
     def advance(self, hidden: Hidden, x: RegressorVector, error: Outputs) -> Hidden:
         """The next hidden state. `error` is measured minus predicted, and 0 where unmeasured."""
         return hidden
+
+    def react(
+        self, hidden: Hidden, x: RegressorVector, error_of: Callable[[Outputs], Outputs]
+    ) -> tuple[Outputs, Hidden]:
+        """`output` and `advance` together. Where they share work, doing it once speeds training."""
+        predicted = self.output(hidden, x)
+        return predicted, self.advance(hidden, x, error_of(predicted))
 
     def estimate(
         self, x: Float[Array, "time regressors"], y: Float[Array, "time outputs"]

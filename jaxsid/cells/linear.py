@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Float
 
-from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector, product
+from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 
 
 class Linear(Cell):
@@ -16,7 +16,7 @@ class Linear(Cell):
     intercept: bool = eqx.field(static=True, default=True)
 
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
-        return product(self.weights, x) + self.bias
+        return self.weights @ x + self.bias
 
     @property
     def family(self) -> str:

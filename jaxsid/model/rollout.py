@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsid.errors import InputError
+from jaxsid.model.loops import runs_natively, scan
 from jaxsid.model.single import Model
 from jaxsid.precision import array_module, bucket, kernel, pad_axis, to_numpy, traced
 
@@ -54,6 +55,7 @@ def rollout(
     u: Float[Array, "time inputs"],
     y: Float[Array, "time outputs"],
     every: bool = False,
+    native: bool = False,
 ) -> tuple[Any, Float[Array, "time horizons outputs"]]:
     """Run k stacked states through the rows. NaN in `y` is unmeasured, so all NaN is free run.
 
@@ -69,7 +71,7 @@ def rollout(
         advanced = over_slots(lambda s, m: model.step(s, u, y, m), shift_slots(slots), measured)
         return advanced, predicted
 
-    return jax.lax.scan(sample, slots, (u, y))
+    return scan(sample, slots, (u, y), native)
 
 
 @kernel
@@ -97,6 +99,7 @@ def run_blocks(
     xp = array_module(u, y)
     size = count if is_traced else min(bucket(count, _SHORTEST_BLOCK, 4), _LONGEST_BLOCK)
     numerics = model.numerics()
+    native = not is_traced and horizon in (1, "free") and runs_natively(numerics)
 
     def block(signal: Any, first: int, lead: int = 0) -> Any:
         return pad_axis(signal[first - lead : first + size], size + lead)
@@ -115,7 +118,7 @@ def run_blocks(
     )
     for first in range(warmup, len(y), size):
         seen = np.full((size, y.shape[1]), np.nan) if horizon == "free" else block(y, first)
-        slots, predicted = rollout(numerics, slots, block(u, first), seen, every)
+        slots, predicted = rollout(numerics, slots, block(u, first), seen, every, native)
         yield to_numpy(predicted)[: len(y) - first]
 
 

@@ -146,11 +146,13 @@ class Model(AbstractModel):
         self, hidden: Hidden, x: RegressorVector, y: Outputs, measured: Bool[Array, " outputs"]
     ) -> tuple[Outputs, Outputs, Hidden]:
         """One sample in scaled units: the prediction, the output fed back, the next hidden state."""
-        predicted = self.respond(hidden, x)
         # Both branches of a `where` get a gradient, so a missing sample must not stay NaN.
         y = jnp.where(measured, y, 0)
-        error = jnp.where(measured, y - predicted, 0)
-        return predicted, jnp.where(measured, y, predicted), self.cell.advance(hidden, x, error)
+        if self.cell.hidden_size:
+            predicted, hidden = self.cell.react(hidden, x, lambda p: jnp.where(measured, y - p, 0))
+        else:
+            predicted = self.respond(hidden, x)
+        return predicted, jnp.where(measured, y, predicted), hidden
 
     def _with_present(self, state: State, u: Array) -> Float[Array, "past inputs"]:
         return jnp.concatenate([self.scaling.scale_u(u)[None], state.u])

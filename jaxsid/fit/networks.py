@@ -1,0 +1,111 @@
+"""Untrained networks, sized and scaled for given records, for `train` to start from."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxsid import limits
+from jaxsid.cells.mlp import MLP, Layer
+from jaxsid.cells.rmlp import RMLP
+from jaxsid.cells.state_space import StateSpace
+from jaxsid.data import Data
+from jaxsid.errors import InputError
+from jaxsid.fit.checks import regressors_for
+from jaxsid.fit.subspace import default_depth, subspace
+from jaxsid.lags import Lags, Regressors, Taps
+from jaxsid.model.info import Info
+from jaxsid.model.scaling import Scaling
+from jaxsid.model.single import Model
+from jaxsid.precision import host_generator
+
+# The default warm-up of a hidden state, in samples.
+_SETTLING = 20
+# Small output weights start a recurrent network near a stable, constant model.
+_READOUT_SIZE = 0.1
+
+
+def mlp(data: Data, lags: Lags, hidden: int | Sequence[int] = (8,), key: Any = 0) -> Model:
+    """A perceptron with a tanh layer of each size in `hidden`, and a linear output."""
+    table = regressors_for(data, lags)
+    layers, readout = random_layers(table.size, hidden, len(data.outputs), host_generator(key))
+    return Model.for_data(MLP(layers, readout), data, table)
+
+
+def rmlp(
+    data: Data, lags: Lags | None = None, hidden: int | Sequence[int] = (5, 3), key: Any = 0
+) -> Model:
+    """A recurrent perceptron. By default it sees u(t) alone; with `na` it feeds outputs back."""
+    table = regressors_for(data, lags or Lags(na=int(not data.inputs), nb=1, nk=0))
+    cell = random_rmlp(table.size, hidden, len(data.outputs), host_generator(key))
+    return _settling(Model.for_data(cell, data, table), data)
+
+
+def state_space(
+    data: Data, order: int = 4, hidden: int = 10, lags: Lags | None = None, key: Any = 0
+) -> Model:
+    """A state-space model that starts as the linear one found by subspace identification.
+
+    `hidden` is the number of tanh units, and 0 keeps the model linear. The equations' input is
+    u(t-1) unless `lags` says otherwise; `Lags(nb=1, nk=0)` gives u(t), and so a direct term.
+    """
+    _check_sizes([order], "order", least=1)
+    _check_sizes([hidden], "hidden", least=0)
+    if data.inputs:
+        table = regressors_for(data, lags or Lags(nb=1, nk=1))
+    else:
+        table = Regressors(*[Taps(np.zeros(0, np.int32), np.zeros(0, np.int32))] * 2)
+    if len(table.y.lag):
+        raise InputError("a state-space model takes input lags only; its state holds the rest")
+    scaling = Scaling.of(data)
+    cell = subspace(data, table.u, scaling, default_depth(data, order)).realise(order)
+    cell = with_more_units(cell, hidden, host_generator(key))
+    return _settling(Model(cell, table, scaling, Info.of(data)), data)
+
+
+def with_more_units(cell: StateSpace, count: int, generator: np.random.Generator) -> StateSpace:
+    """The same function with more units, whose output weights are zero."""
+    new = random_layer(cell.linear.weights.shape[1], count, generator)
+    units = Layer(
+        np.vstack([cell.units.weights, new.weights]), np.concatenate([cell.units.bias, new.bias])
+    )
+    return replace(cell, units=units, readout=np.pad(cell.readout, [(0, 0), (0, count)]))
+
+
+def random_layer(inputs: int, units: int, generator: np.random.Generator) -> Layer:
+    weights = generator.normal(size=(units, inputs)) / np.sqrt(inputs)
+    return Layer(weights, generator.uniform(-1, 1, units))
+
+
+def random_layers(
+    inputs: int, hidden: int | Sequence[int], outputs: int, generator: np.random.Generator
+) -> tuple[tuple[Layer, ...], Layer]:
+    """The hidden layers and the readout."""
+    sizes = list(hidden) if isinstance(hidden, Sequence) else [hidden]
+    _check_sizes(sizes or [0], "hidden", least=1)
+    pairs = itertools.pairwise([inputs, *sizes, outputs])
+    *layers, last = (random_layer(*pair, generator) for pair in pairs)
+    return tuple(layers), Layer(_READOUT_SIZE * last.weights, np.zeros(outputs))
+
+
+def random_rmlp(
+    inputs: int, hidden: int | Sequence[int], outputs: int, generator: np.random.Generator
+) -> RMLP:
+    layers, readout = random_layers(inputs, hidden, outputs, generator)
+    sizes = [len(layer.bias) for layer in layers]
+    links = tuple(0.5 * random_layer(size, size, generator).weights for size in sizes)
+    return RMLP(layers, links, readout)
+
+
+def _settling(model: Model, data: Data) -> Model:
+    shortest = min(len(record.y) for record in data.records)
+    return model.with_info(warmup=model.reach + min(_SETTLING, shortest // 4))
+
+
+def _check_sizes(sizes: Sequence[Any], name: str, least: int) -> None:
+    for size in sizes:
+        if not isinstance(size, int | np.integer) or size < least:
+            raise InputError(f"{name} takes whole numbers from {least} up, not {size!r}")
+        limits.check("units or states", int(size))

@@ -1,0 +1,1 @@
+"""Training any cell on its prediction or simulation error."""

@@ -1,0 +1,100 @@
+"""Full-batch steps of an Optax optimiser, for several starts at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxsid.fit.training.levenberg import Cost
+from jaxsid.fit.training.objective import Objective, Point, across_starts
+from jaxsid.fit.training.sweep import Loss, Recursion, block_losses
+from jaxsid.fit.training.tape import Plan, Signals
+from jaxsid.precision import bucket, kernel
+
+_ROUNDS = 50
+
+
+def descend(
+    objective: Objective, cost: Cost, points: Sequence[Point], optimiser: Any, iterations: int
+) -> Iterator[tuple[list[Point], np.ndarray]]:
+    """In rounds: each start's best point so far, and the cost at each of the round's steps."""
+    # Reverse mode needs a fixed count of blocks. Rounding it up a little shares programs.
+    count = int(objective.plans.count.max())
+    blocks = count + -count % bucket(count // 8, 1)
+    plans = Plan(*(column[:, :blocks] for column in objective.plans[:-1]), objective.plans.count)
+    problem = replace(objective.recursion, native=False), objective.loss, objective.signals, plans
+    weighting = cost.weights / objective.totals, cost.decay, objective.trainable
+    batch = Point(*map(np.stack, zip(*points, strict=True)))
+    state = _first_state(optimiser, batch)
+    length = -(-iterations // _ROUNDS)
+    for done in range(0, iterations, length):
+        count = min(length, iterations - done)
+        shared = problem, weighting, optimiser, np.int32(count), length
+        state, values = across_starts(_steps, shared, state, objective.mesh)
+        yield [Point(*parts) for parts in zip(*state[2], strict=True)], values[:, :count]
+
+
+@kernel
+def _first_state(optimiser: Any, batch: Point) -> Any:
+    infinite = jnp.full(len(batch.parameters), jnp.inf, batch.parameters.dtype)
+    return batch, jax.vmap(optimiser.init)(batch), batch, infinite, jnp.ones_like(infinite)
+
+
+def _steps(shared: Any, state: Any) -> Any:
+    import optax
+
+    problem, (weights, decay, trainable), optimiser, count, length = shared
+    optimiser = optax.with_extra_args_support(optimiser)
+
+    def value_of(point: Point) -> Array:
+        parameters = jnp.where(trainable, point.parameters, jax.lax.stop_gradient(point.parameters))
+        recursion, loss, signals, plans = problem
+        starts = point.starts if recursion.estimated else jax.lax.stop_gradient(point.starts)
+        lane = jax.vmap(lambda *own: _lane_losses(recursion, loss, signals, parameters, *own))
+        return weights @ lane(plans, starts).sum(axis=0) + decay @ parameters**2
+
+    def step(index: Array, carry: Any) -> Any:
+        (point, memory, best, least, stride), values = carry
+        value, gradient = jax.value_and_grad(value_of)(point)
+        sound = jnp.isfinite(value + sum(leaf.sum() for leaf in gradient))
+        best, least = _choose(sound & (value < least), (point, value), (best, least))
+        updates, remembered = optimiser.update(
+            gradient, memory, point, value=value, grad=gradient, value_fn=value_of
+        )
+        moved = Point(
+            point.parameters + jnp.where(trainable, stride * updates.parameters, 0),
+            point.starts + stride * updates.starts * float(problem[0].estimated),
+        )
+        # After a step that diverges, go on from the best point with shorter steps.
+        state = _choose(sound, (moved, remembered, stride), (best, memory, stride / 2))
+        return (*state[:2], best, least, state[2]), values.at[index].set(
+            jnp.where(sound, value, least)
+        )
+
+    return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(length, weights.dtype)))
+
+
+def _lane_losses(
+    recursion: Recursion, loss: Loss, signals: Signals, parameters: Array, plan: Plan, starts: Array
+) -> Array:
+    leaves = recursion.leaves(parameters)
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def run(slots: Array, columns: tuple[Array, ...]) -> tuple[Array, Array]:
+        block = Plan(*columns, plan.count)
+        rows = recursion.rows(signals, block)
+        # Padding, whose `end` is 0, starts afresh so that it cannot drift off to infinity.
+        slots = jnp.where(block.opens | (block.end == 0), starts[block.chunk][None], slots)
+        slots, (_, errors) = recursion.simulate(leaves, slots, rows)
+        return slots, block_losses(loss, errors, rows)
+
+    slots = jnp.zeros((recursion.steps, starts.shape[1]), starts.dtype)
+    return jax.lax.scan(run, slots, tuple(plan[:-1]))[1].sum(axis=0)
+
+
+def _choose(condition: Array, when_true: Any, when_false: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), when_true, when_false)
