@@ -161,11 +161,10 @@ def _summarise(update: Any, design: Any, transposed: Block, mesh: Mesh | None) -
 
     if mesh is None:
         return local(design, transposed)
-    axes = mesh.axis_names
-    by_rows = Block(PartitionSpec(None, axes), PartitionSpec(None, axes), PartitionSpec(axes))
+    by_rows = Block(PartitionSpec(None, "rows"), PartitionSpec(None, "rows"), PartitionSpec("rows"))
     return jax.shard_map(
-        lambda design, part: jax.lax.all_gather(local(design, part), axes, tiled=True),
-        mesh=mesh,
+        lambda design, part: jax.lax.all_gather(local(design, part), "rows", tiled=True),
+        mesh=Mesh(mesh.devices.reshape(-1), ("rows",)),
         in_specs=(PartitionSpec(), by_rows),
         out_specs=PartitionSpec(),
         check_vma=False,

@@ -28,7 +28,7 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.precision import bucket, pad_axis, single_precision
 
 # Up to this condition number the normal equations keep ten digits.
-WELL_CONDITIONED = 1e6
+_WELL_CONDITIONED = 1e6
 # Up to this one they keep seven, which serves where the data are noisy.
 _FAIRLY_CONDITIONED, _NOISY = 1e9, 1e-8
 # With more terms than this, rows of the Gram matrix are streamed as they are needed.
@@ -203,7 +203,7 @@ class Regression:
         products = self.products(columns)
         solution = np.linalg.solve(products[:, columns], products[:, target])
         noisy = solution @ products[:, target] < (1 - _NOISY) * self.diagonal[target]
-        return solution if noisy or condition <= WELL_CONDITIONED else None
+        return solution if noisy or condition <= _WELL_CONDITIONED else None
 
     def _hold_factor(self, factor: np.ndarray) -> None:
         self._dtype, self.factor = factor.dtype, factor.astype(float)

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsid.fit.regression import WELL_CONDITIONED, Regression
+from jaxsid.fit.regression import Regression
 
 # Forward regression goes this many terms past the best value of a criterion before it stops.
 _PATIENCE = 4
 _MOST_TERMS_BY_CRITERION = 100
 # Rounding can make a useless move look best; so many of the next best are tried as well.
 _ATTEMPTS = 64
-_NEAR_FLOOR = 1e3
+# A loss this near its floor is in doubt, unless it is at the floor with well-conditioned terms.
+_NEAR_FLOOR, _TRUSTED_CONDITION = 1e3, 1e4
 
 
 class Subset(NamedTuple):
@@ -104,7 +105,8 @@ class Stepwise:
     def unresolved(self, subset: Subset, stop: Stop) -> bool:
         """Whether rounding, and not the data, may have decided which terms these are."""
         if subset.loss < _NEAR_FLOOR * subset.floor:
-            return self.regression.condition(subset.columns) > WELL_CONDITIONED
+            exact = subset.loss <= subset.floor
+            return not exact or self.regression.condition(subset.columns) > _TRUSTED_CONDITION
         if stop.ratio is None and stop.penalty is None and stop.terms is not None:
             return len(subset.columns) - self.forced < min(stop.terms, self.allowed.sum())
         return False

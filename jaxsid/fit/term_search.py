@@ -129,7 +129,10 @@ def penalty(criterion: Criterion, rows: float, candidates: int) -> float:
 
 
 def better(options: Sequence[list[Choice]], criterion: Criterion) -> list[Choice]:
-    """The option of lower criterion over all outputs; on a tie the last, as raw terms read best."""
+    """The option of lower criterion over all outputs.
+
+    Raw terms, which come last, read best: they win unless their loss is significantly higher.
+    """
     totals = np.zeros(len(options))
     for rivals in zip(*options, strict=True):
         # Losses that rounding cannot tell from zero say nothing: then only the size counts.
@@ -137,9 +140,11 @@ def better(options: Sequence[list[Choice]], criterion: Criterion) -> list[Choice
         for index, (search, subset) in enumerate(rivals):
             rows = search.regression.count
             unit = search.regression.rows.scaling.y_scale[search.output]
-            totals[index] += 0 if exact else rows * (math.log(subset.loss) + 2 * math.log(unit))
+            if not exact:
+                totals[index] += rows * (math.log(subset.loss) + 2 * math.log(unit))
+                totals[index] += math.log(rows) * (index < len(options) - 1)
             totals[index] += penalty(criterion, rows, search.allowed.sum()) * len(subset.columns)
-    return options[-1] if totals[-1] <= totals[0] + 1e-3 else options[0]
+    return options[-1] if totals[-1] <= totals[0] else options[0]
 
 
 def _select(
