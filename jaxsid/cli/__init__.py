@@ -1,0 +1,63 @@
+"""The command line: arguments and printing. JAX loads only once a command needs it."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from jaxsid.cli import terminal
+from jaxsid.cli.compile_cache import enable_compile_cache
+from jaxsid.cli.fit import fit
+from jaxsid.cli.predict import predict
+from jaxsid.cli.saved import export, report, score, show
+from jaxsid.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (fit, predict, score, show, report, export):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        terminal.result(f"jaxsid {version('jaxsid')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Nonlinear system identification: from measured records to a Pareto set of models."""
+
+
+def main() -> None:
+    """The `jaxsid` program."""
+    enable_compile_cache()
+    run(sys.argv[1:])
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Run one command, and exit with 0, 2 for bad input, or 130 when interrupted."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: terminal.note(f"warning: {message}")
+        try:
+            app(list(arguments), prog_name="jaxsid")
+        except InputError as error:
+            if isinstance(error.__cause__, BrokenPipeError):
+                sys.exit(0)
+            terminal.note(f"error: {error}")
+            sys.exit(2)

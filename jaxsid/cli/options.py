@@ -1,0 +1,97 @@
+"""The arguments that commands share, and what they stand for."""
+
+import csv
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import jaxsid
+from jaxsid.errors import InputError
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A saved model or Pareto set.")]
+Files = Annotated[list[Path], Argument(metavar="FILE", help="Records, one per file.")]
+Member = Annotated[
+    int | None, Option(metavar="N", help="Use this member of a saved set in place of its best.")
+]
+HorizonText = Annotated[
+    str, Option(metavar="free|K", help="Free run, or K steps ahead of the measurements.")
+]
+Warmup = Annotated[
+    int | None,
+    Option(metavar="N", min=0, help="Rows that set the state. Default: the model's own."),
+]
+
+
+def _reader(metavar: str | None, description: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=description, rich_help_panel="Reading files")
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """The options of `jaxsid.read`."""
+
+    inputs: Annotated[
+        str | None, _reader("A,B", "Input columns, by name or position from 1; '' for none.")
+    ] = None
+    outputs: Annotated[str | None, _reader("C,D", "Output columns.")] = None
+    sample_time: Annotated[float | None, _reader("S", "For files without a time column.")] = None
+    time: Annotated[str | None, _reader("COLUMN", "The time column, or 'none' to ignore it.")] = (
+        None
+    )
+    resample: Annotated[float | None, _reader("S", "Resample to this sample time.")] = None
+    decimate: Annotated[int | None, _reader("N", "Filter, then keep every Nth sample.")] = None
+    header: Annotated[int | None, _reader("ROW", "The row of names, from 1; 0 for none.")] = None
+    sheet: Annotated[str | None, _reader("NAME", "The sheet of a workbook.")] = None
+    decimal: Annotated[str | None, _reader("MARK", "The decimal mark, '.' or ','.")] = None
+    dayfirst: Annotated[
+        bool | None, _reader(None, "How to read 01/02/2024.", "--dayfirst/--monthfirst")
+    ] = None
+    encoding: Annotated[str | None, _reader("NAME", "That of text that is not UTF-8.")] = None
+
+    def read(self, files: Any, **others: Any) -> Any:
+        columns = {"inputs": comma_list(self.inputs), "outputs": comma_list(self.outputs)}
+        return jaxsid.read(files, **(vars(self) | columns), **others)
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer each field of `Reading` as an option, and hand them to `command` as `reading`."""
+    signature, fields = inspect.signature(command), inspect.signature(Reading).parameters
+    parameters = [own for own in signature.parameters.values() if own.name != "reading"]
+    parameters += [field.replace(kind=field.KEYWORD_ONLY) for field in fields.values()]
+
+    @functools.wraps(command)
+    def with_reading(**options: Any) -> None:
+        reading = Reading(**{name: options.pop(name) for name in fields})
+        command(reading=reading, **options)
+
+    vars(with_reading)["__signature__"] = signature.replace(parameters=parameters)
+    with_reading.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_reading
+
+
+def comma_list(text: str | None) -> list[str] | None:
+    """The items between commas. Double quotes keep a comma inside an item."""
+    return None if text is None else [i.strip() for i in next(csv.reader([text])) if i.strip()]
+
+
+def parse_horizon(text: str) -> Any:
+    if text != "free" and not (text.isdecimal() and int(text) > 0):
+        raise InputError(f"--horizon is 'free' or a whole number from 1 up, not {text!r}")
+    return text if text == "free" else int(text)
+
+
+def load_model(path: Path, member: int | None) -> Any:
+    """What the file holds, or one member of the set that it holds."""
+    saved = jaxsid.load(path)
+    if member is None:
+        return saved
+    if not isinstance(saved, jaxsid.ParetoSet):
+        raise InputError(f"--member needs a Pareto set, but {path} holds one model")
+    if not 0 <= member < len(saved):
+        raise InputError(f"there is no member {member}; {path} has members 0 to {len(saved) - 1}")
+    return saved[member]

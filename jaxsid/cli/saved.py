@@ -1,0 +1,111 @@
+"""The commands that judge or convert a saved model: `score`, `show`, `report` and `export`."""
+
+import contextlib
+import json
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import jaxsid
+from jaxsid.atomic import check_writable
+from jaxsid.cli import terminal
+from jaxsid.cli.options import (
+    Files,
+    HorizonText,
+    Member,
+    ModelFile,
+    Reading,
+    Warmup,
+    load_model,
+    parse_horizon,
+    reads_files,
+)
+from jaxsid.errors import InputError
+
+
+class Target(StrEnum):
+    C = "c"
+    CASADI = "casadi"
+
+
+@reads_files
+def score(
+    model: ModelFile,
+    files: Files,
+    *,
+    horizon: HorizonText = "free",
+    warmup: Warmup = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of a table.")] = False,
+    member: Member = None,
+    reading: Reading,
+) -> None:
+    """Print a model's errors on records, per output."""
+    steps, saved = parse_horizon(horizon), load_model(model, member)
+    scores = jaxsid.score(saved, reading.read(files, like=saved), steps, warmup)
+    terminal.result(_as_json(scores) if as_json else scores.table())
+
+
+def show(model: ModelFile, member: Member = None) -> None:
+    """Print a saved set, and its best model with the equation if it has one."""
+    describe(load_model(model, member))
+
+
+@reads_files
+def report(
+    model: ModelFile,
+    files: Files,
+    *,
+    out: Annotated[Path, Option(metavar="HTML", help="Where to write the page.")],
+    horizon: Annotated[
+        str | None, Option(metavar="free|K", help="Default: the one that the set was chosen at.")
+    ] = None,
+    warmup: Warmup = None,
+    member: Member = None,
+    reading: Reading,
+) -> None:
+    """Write one self-contained page that judges a model on records."""
+    steps = None if horizon is None else parse_horizon(horizon)
+    check_writable(out, [model, *files])
+    saved = load_model(model, member)
+    jaxsid.write_report(saved, reading.read(files, like=saved), out, horizon=steps, warmup=warmup)
+    terminal.note(f"Wrote {out}.")
+
+
+def export(
+    model: ModelFile,
+    *,
+    to: Annotated[Target, Option(help="Dependency-free C, or CasADi functions.")],
+    out: Annotated[Path, Option(metavar="PATH", help="Where to write.")],
+    member: Member = None,
+) -> None:
+    """Write a model in a form that runs without jaxsid."""
+    check_writable(out, [model])
+    write = jaxsid.export_c if to is Target.C else jaxsid.export_casadi
+    write(load_model(model, member), out)
+    terminal.note(f"Wrote {out}.")
+
+
+def describe(saved: Any) -> None:
+    """Print a set's table, then the model or the set's best."""
+    model = getattr(saved, "best", saved)
+    parts = [model.summary()] if model is saved else [saved.table(), model.summary()]
+    # Networks have no equation, and only a selected polynomial has a table of terms.
+    with contextlib.suppress(InputError):
+        parts.append(jaxsid.equation(model))
+        parts.append(jaxsid.error_reduction(model))
+    terminal.result(*parts)
+
+
+def _as_json(scores: Any) -> str:
+    """JSON has no infinity, so the errors of a diverged run are null."""
+    keys = ("rmse", "mse", "relative_mse", "fit", "samples")
+    outputs = {
+        name: {key: v if math.isfinite(v) else None for key, v in zip(keys, values, strict=True)}
+        for name, *values in scores.rows()
+    }
+    diverged = scores.diverged and scores.diverged._asdict()
+    fields = {"horizon": scores.horizon, "warmup": scores.warmup, "diverged": diverged}
+    return json.dumps(fields | {"outputs": outputs}, indent=2, allow_nan=False)
