@@ -41,7 +41,9 @@ class Scaling(NamedTuple):
             if values.size == 0:
                 raise InputError(f"{name!r} has no samples: all of its cells are missing")
             offset = values.mean() if centre else 0.0
-            spread = np.linalg.norm(values - offset) / np.sqrt(values.size)
+            values -= offset
+            # Not a BLAS call, whose threads would go on spinning against JAX's.
+            spread = np.sqrt(np.einsum("i,i", values, values) / values.size)
             offsets.append(offset)
             scales.append(spread if spread > _ROUNDING * abs(offset) else abs(offset) or 1.0)
         cut = len(data.inputs)
