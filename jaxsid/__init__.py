@@ -27,6 +27,7 @@ _NAMES = {
     "io.reading": ("read",),
     "io.writing": ("write_csv",),
     "resampling": ("decimate", "resample"),
+    "fit.rbf": ("fit_pareto_rbf",),
     "lags": ("Lags",),
     "model.ensemble": ("Ensemble",),
     "model.files": ("load", "save"),

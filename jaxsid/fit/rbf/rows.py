@@ -1,0 +1,92 @@
+"""Bounded samples of the records, and the regression problem that they give."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsid.data import Data, Record
+from jaxsid.errors import InputError
+from jaxsid.fit.least_squares import blocks
+from jaxsid.fit.rbf.problem import Problem, make_problem
+from jaxsid.lags import Regressors
+from jaxsid.model.scaling import Scaling
+from jaxsid.precision import bucket, pad_axis, to_numpy
+
+# The ridges tried for the evidence, as multiples of the Gram matrix's largest eigenvalue.
+_RIDGES = np.logspace(-12, 1, 53)
+
+
+def excerpt(data: Data, rows: int, piece: int, lead: int) -> Data:
+    """About `rows` rows in unbroken pieces spread over the records, each with `lead` rows more."""
+    if len(data) - lead * len(data.records) <= rows:
+        return data
+    spans = [
+        (record, first, min(first + lead + piece, len(record.y)))
+        for record in data.records
+        for first in range(0, len(record.y) - lead, piece)
+    ]
+    wanted = np.ceil(rows / np.mean([end - first - lead for _, first, end in spans]))
+    chosen = np.unique(np.linspace(0, len(spans) - 1, int(wanted)).round().astype(int))
+    parts = [spans[index] for index in chosen]
+    return data.with_records([Record(u[first:end], y[first:end]) for (u, y), first, end in parts])
+
+
+class Rows(NamedTuple):
+    """Complete rows of the one-step regression, scaled."""
+
+    x: Float[np.ndarray, "rows regressors"]
+    y: Float[np.ndarray, "rows outputs"]
+
+    @staticmethod
+    def of(data: Data, table: Regressors, scaling: Scaling, most: int) -> "Rows":
+        """At most `most` rows. With many gaps, more of the records is read to find them."""
+        for read in (most * 8**step for step in itertools.count()):
+            part = excerpt(data, read, max(most // 64, table.reach), table.reach)
+            kept = [
+                (x[weight > 0], y[weight > 0])
+                for x, y, weight in blocks(part, table, scaling, size=256)
+            ]
+            if part is data or sum(len(y) for _, y in kept) >= most // 4:
+                break
+        if sum(len(y) for _, y in kept) < 2:
+            raise InputError("too few rows: fewer than 2 have all of their lagged samples present")
+        x, y = map(np.concatenate, zip(*kept, strict=True))
+        thinned = np.linspace(0, len(x) - 1, min(len(x), most)).astype(int)
+        return Rows(x[thinned], y[thinned])
+
+    @property
+    def natural_width(self) -> float:
+        """The root mean square distance of the rows from their mean."""
+        return float(np.sqrt(self.x.var(axis=0).sum())) or 1.0
+
+    def candidates(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        """Up to `count` distinct rows, drawn at random and left in their order."""
+        distinct = np.unique(self.x @ generator.normal(size=self.x.shape[1]), return_index=True)[1]
+        return self.x[np.sort(generator.permutation(np.sort(distinct))[:count])]
+
+    def problem(self, centres: np.ndarray, widths: np.ndarray, linear: bool, size: int) -> Problem:
+        """The problem with no ridge yet. Rows are padded to the bucket that holds `size`."""
+        padded = (pad_axis(part, bucket(size, 256)) for part in (*self, np.ones(len(self.x))))
+        x, y, weight = padded
+        return to_numpy(make_problem(x, y, centres, widths, linear=linear, row_weights=weight))
+
+
+def likeliest_ridge(problem: Problem, slots: int) -> float:
+    """The ridge of greatest marginal likelihood with all candidates, carried over to `slots`.
+
+    Nothing is selected on the way, so noise that a chosen network would interpolate counts as
+    noise. Fewer centres need larger weights for the same function, hence a smaller ridge.
+    """
+    some = slice(None, None, -(-len(problem.gram) // 256))
+    values, vectors = np.linalg.eigh(np.asarray(problem.gram, float)[some, some])
+    rounding = 50 * np.finfo(problem.gram.dtype).eps
+    values, rows = np.maximum(values, 0), float(problem.row_count)
+    ridges = np.maximum(_RIDGES, rounding) * (values[-1] or 1.0)
+    projections = (problem.correlations[:, some] @ vectors) ** 2
+    left = problem.variances - (1 / (values + ridges[:, None])) @ projections.T
+    left = np.maximum(left, rounding * problem.variances + np.finfo(float).tiny)
+    freedom = max(rows - 1 - problem.slopes.any(axis=0).sum(), 1)
+    cost = freedom * np.log(left).mean(axis=1) + np.log1p(values / ridges[:, None]).sum(axis=1)
+    return float(rows * ridges[cost.argmin()] * min(slots / len(values), 1))

@@ -1,0 +1,56 @@
+"""The two ways to find a network's weights. Each returns the Gaussian weights and the bias."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxsid import evolve
+from jaxsid.fit.rbf.problem import Problem, Subset
+
+Weights = tuple[Float[Array, "outputs slots"], Float[Array, " outputs"]]
+
+
+class Ridge(eqx.Module):
+    """Least squares with the problem's ridge: one small Cholesky factorisation per network."""
+
+    def __call__(self, key: PRNGKeyArray | None, problem: Problem, subset: Subset) -> Weights:
+        diagonal = jnp.where(subset.active, problem.penalty, 1)
+        factor = jax.lax.linalg.cholesky(subset.gram + jnp.diag(diagonal), symmetrize_input=False)
+        weights = jax.scipy.linalg.cho_solve((factor, True), subset.correlations.T).T
+        return weights, problem.best_bias(subset.rows, weights)
+
+
+class UNDX(eqx.Module):
+    """A real-coded search for the weights and bias: UNDX under the minimal generation gap model.
+
+    The defaults are those of Kondo et al. Weights start uniform on [-1, 1], with no ridge.
+    """
+
+    population: int = 30
+    iterations: int = 100
+    crossovers: int = 10
+
+    def __call__(self, key: PRNGKeyArray, problem: Problem, subset: Subset) -> Weights:
+        outputs = len(subset.correlations)
+
+        def unpacked(genes: Array) -> Weights:
+            table = genes.reshape(outputs, -1)
+            return table[:, 1:], table[:, 0]
+
+        def loss(genes: Array, args: tuple[Problem, Subset]) -> Array:
+            return args[0].mse(args[1], *unpacked(genes)).sum()
+
+        active = jnp.tile(jnp.pad(subset.active, (1, 0), constant_values=True), outputs)
+        start, search = jax.random.split(key)
+        first = jax.random.uniform(start, (self.population, len(active)), jnp.float32, -1, 1)
+        found = evolve.mgg(
+            loss,
+            search,
+            first.astype(subset.gram.dtype),
+            self.iterations,
+            (problem, subset),
+            crossovers=self.crossovers,
+            active=active,
+        )
+        return unpacked(found.best)
