@@ -69,7 +69,6 @@ def _from_first_rows(model: Any, data: Any, horizon: Any, level: float | None) -
     """Tables of the predictions and, at a `level`, of their bounds."""
     import numpy as np
 
-    from jaxsid.data import as_records
     from jaxsid.model.rollout import horizon_name
 
     warmup = _measured_warmup(model, data)
@@ -80,7 +79,8 @@ def _from_first_rows(model: Any, data: Any, horizon: Any, level: float | None) -
     terminal.note(
         f"Mode: {horizon_name(horizon)}. The first {warmup} rows repeat the measurements."
     )
-    return [np.concatenate(as_records(signal, "y")) for signal in signals]
+    joined = [np.concatenate(s) if isinstance(s, list) else s for s in signals]
+    return [signal.reshape(len(data), -1) for signal in joined]
 
 
 def _from_history(model: Any, data: Any, past: Any, level: float | None) -> list[Any]:

@@ -1,0 +1,114 @@
+import io
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+
+import jaxsid
+
+
+@pytest.fixture
+def searches(monkeypatch, plant):
+    """The calls that reach `identify`, which is replaced by one that answers at once."""
+    calls = []
+
+    def identify(data, **options):
+        calls.append((data, options))
+        for done in range(3):
+            options["progress"]("[bold]screening", done, 2)
+        warnings.warn("look at\nthis", jaxsid.DataWarning, stacklevel=1)
+        return plant.front
+
+    monkeypatch.setitem(vars(jaxsid), "identify", identify)
+    return calls
+
+
+def test_rbf_from_a_file_to_a_saved_set(cli, plant):
+    options = "--family rbf --effort quick --na 2 --nb 2 --warmup 5 --out set.jaxsid"
+    printed = cli("fit", plant.log, *options.split())
+    front = jaxsid.load("set.jaxsid")
+    assert repr(front) in printed.out and repr(front.best) in printed.out
+    assert "Saved to set.jaxsid" in printed.err
+    assert front.best.warmup <= 5 and jaxsid.score(front, plant.data).fit > 90
+
+
+def test_no_options_means_identifys_defaults(cli, searches):
+    printed = cli("fit", "--example", "narendra")
+    ((data, options),) = searches
+    assert (data.y == jaxsid.systems.example("narendra").y).all()
+    given = {name: value for name, value in options.items() if value is not None}
+    assert given.pop("progress") and given == {"effort": "normal", "horizon": "free", "key": 0}
+    assert printed.err.splitlines()[3:] == [
+        "[bold]screening...",
+        r"warning: look at\nthis",
+        "Nothing was saved; --out MODEL keeps the set.",
+    ]
+    assert "<- best" in printed.out and "y(t) = " in printed.out and os.listdir() == []
+
+
+def test_every_option_reaches_the_search(cli, searches):
+    rows = [f"{t / 2};{t % 3},5;{t % 5};{'n/a' if t == 4 else t % 7}" for t in range(30)]
+    for name in ("a.csv", "b.csv", "held.csv"):
+        text = "\n".join(["time;valve;flow, in;level", *rows])
+        Path(name).write_text(text.replace(".", ","))
+    options = (
+        "--outputs level --family arx,mlp --family RBF --effort quick --horizon 20 --warmup 9 "
+        "--validation held.csv --seed 3 --na 2 --nb 1,0 --nk 4 --max-parameters 50 --no-direct "
+        "--checkpoint state --out set"
+    )
+    printed = cli("fit", "a.csv", "b.csv", "--inputs", 'valve,"flow, in"', *options.split())
+    assert printed.err.splitlines()[:3] == [
+        "Inputs: valve, flow, in",
+        "Outputs: level",
+        "60 samples in 2 records, sample time 0.5; 2 missing",
+    ]
+    ((_, given),) = searches
+    assert len(given.pop("validation")) == 30 and given.pop("progress")
+    assert given == {
+        "families": ["arx", "mlp", "rbf"],
+        "lags": jaxsid.Lags(na=2, nb=[1, 0], nk=4),
+        "checkpoint": Path("state"),
+        **dict(effort="quick", horizon=20, warmup=9, key=3, max_parameters=50, direct=False),
+    }
+
+
+def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
+    screen = type("Screen", (io.StringIO,), {"isatty": lambda self: True})()
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    cli("fit", "--example", "linear")
+    assert "[bold]screening" in screen.getvalue() and "100%" in screen.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "--example narendra"),
+        ("absent.csv", "absent.csv"),
+        ("log.csv --example narendra", "takes the place of files"),
+        ("--example none", "narendra"),
+        ("log.csv --inputs valve", "'valve'"),
+        ("log.csv --family tree", "state-space"),
+        ("log.csv --horizon 0", "--horizon"),
+        ("log.csv --nk 3", "--na and --nb"),
+        ("log.csv --na 2 --nb two", "--nb"),
+        ("log.csv --out ./log.csv", "overwrite the input"),
+        ("log.csv --validation old", "overwrite the input"),
+        ("log.csv --checkpoint log.csv", "overwrite the input"),
+        ("log.csv --out new --checkpoint ./new", "different files"),
+        ("log.csv --out nowhere/set", "no folder"),
+        ("log.csv --family rbf --checkpoint state", "neither --checkpoint"),
+        ("log.csv --family rbf --na 400 --nb 1", "too few rows"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(cli, plant, searches, arguments, message):
+    Path("log.csv").write_bytes(plant.log.read_bytes())
+    Path("old").write_text("previous")
+    printed = cli("fit", "--out", "old", *arguments.split(), status=2)
+    last = printed.err.splitlines()[-1]
+    assert last.startswith("error: ") and message in last
+    assert not printed.out and not searches and sorted(os.listdir()) == ["log.csv", "old"]
+    assert Path("old").read_text() == "previous"
+    assert Path("log.csv").read_bytes() == plant.log.read_bytes()

@@ -1,0 +1,60 @@
+"""What only a whole process shows."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+
+@pytest.fixture
+def program(tmp_path):
+    def call(*arguments, flags=(), stdout=subprocess.PIPE, **variables):
+        inherited = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+        return subprocess.run(
+            [sys.executable, *flags, "-m", "jaxsid", *arguments],
+            env=inherited | {"XDG_CACHE_HOME": str(tmp_path)} | variables,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+            check=True,
+        )
+
+    return call
+
+
+def imported(finished):
+    return {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+
+
+def test_help_loads_no_numerics(program):
+    finished = program("fit", "--help", flags=["-X", "importtime"])
+    assert "Reading files" in finished.stdout and "typer" in imported(finished)
+    assert not {"jax", "numpy", "pandas", "matplotlib"} & imported(finished)
+
+
+def test_version(cli):
+    assert cli("--version").out == f"jaxsid {version('jaxsid')}\n"
+
+
+def test_programs_are_cached_per_user_or_where_the_user_says(program, plant, tmp_path):
+    arguments = "score", plant.model, plant.log
+    program(*arguments, JAX_COMPILATION_CACHE_DIR=str(tmp_path / "own"))
+    assert os.listdir(tmp_path) == ["own"] and os.listdir(tmp_path / "own")
+    cold = program(*arguments, flags=["-X", "importtime"])
+    assert not {"matplotlib", "optax", "casadi"} & imported(cold)
+    entries = os.listdir(tmp_path / "jaxsid")
+    warm = program(*arguments)
+    assert entries and os.listdir(tmp_path / "jaxsid") == entries
+    assert (warm.stdout, warm.stderr) == (cold.stdout, "")
+
+
+def test_a_closed_pipe_and_an_unusable_cache_are_quiet(program, plant):
+    reader, writer = os.pipe()
+    os.close(reader)
+    finished = program(
+        "score", plant.model, plant.log, stdout=writer, XDG_CACHE_HOME=str(plant.log)
+    )
+    os.close(writer)
+    assert finished.stderr == ""
