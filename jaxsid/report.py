@@ -14,6 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from jaxsid import plot
+from jaxsid.analysis.equations import equation
 from jaxsid.analysis.linearisation import linearise
 from jaxsid.analysis.verdict import LEVEL, Verdict, judge
 from jaxsid.atomic import StrPath, check_writable, write_atomically
@@ -63,7 +64,7 @@ def write_report(
     if horizon is None:
         horizon = getattr(front, "horizon", "free") if model.inputs else 1
     with warnings.catch_warnings():
-        # The page itself tells of divergence and extrapolation, and the browser supplies the glyphs.
+        # The page tells of divergence and extrapolation, and the browser supplies the glyphs.
         warnings.simplefilter("ignore", DivergenceWarning)
         warnings.simplefilter("ignore", DataWarning)
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
@@ -160,6 +161,9 @@ def _behaviour(model: AbstractModel) -> Iterator[str]:
 def _description(model: AbstractModel) -> Iterator[str]:
     yield _tag("h2", "The model")
     yield model._repr_html_()
+    # Only ARX and polynomial models have an equation short enough to read.
+    with contextlib.suppress(InputError):
+        yield _tag("pre", equation(model))
 
 
 def _picture(draw: Callable[..., Any], description: str, rows: int = 1, columns: int = 1) -> str:

@@ -101,7 +101,7 @@ def _newton(
     evaluate: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, Equilibrium]], start: np.ndarray
 ) -> Equilibrium | None:
     """Damped steps of least norm, which leave alone what an integrator does not determine."""
-    tolerance = np.finfo(np.float32 if single_precision() else float).eps ** 0.7
+    tolerance = float(np.finfo(np.float32 if single_precision() else float).eps) ** 0.7
     unknowns, (residual, slopes, point) = start, evaluate(start)
     for _ in range(_ITERATIONS):
         if not (np.isfinite(residual).all() and np.isfinite(point.jacobian).all()):
@@ -122,7 +122,7 @@ def _newton(
 
 
 @kernel
-def _with_jacobian(model: AbstractModel, x: Array, u: Array) -> tuple[Array, Array]:
+def _with_jacobian(model: AbstractModel, x: Any, u: Any) -> tuple[Array, Array]:
     def joined(point: Array) -> tuple[Array, Array]:
         values = jnp.concatenate(transition(model, point[: len(x)], point[len(x) :]))
         return values, values
@@ -132,5 +132,5 @@ def _with_jacobian(model: AbstractModel, x: Array, u: Array) -> tuple[Array, Arr
 
 
 @kernel
-def _settle(model: AbstractModel, x: Array, u: Array) -> Array:
+def _settle(model: AbstractModel, x: Any, u: Any) -> Any:
     return jax.lax.fori_loop(0, _SETTLING_SAMPLES, lambda _, x: transition(model, x, u)[0], x)

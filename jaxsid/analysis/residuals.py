@@ -21,7 +21,8 @@ Signal = Float[np.ndarray, " time"]
 MEANINGS = {
     "e with past e": "the errors are predictable from earlier errors",
     "e with u": "part of the input's effect is missed",
-    "e with u²": "a nonlinear effect of the input is missed",
+    "e with u²": "an even nonlinear effect of the input is missed",
+    "e with u³": "an odd nonlinear effect of the input is missed",
     "e² with u²": "the size of the errors depends on the input",
     "e with past e·u": "the input and the noise interact",
     "e with past e²": "a nonlinear effect of earlier errors is missed",
@@ -129,12 +130,16 @@ def residual_tests(
                 f"{output!r} has {count} samples after the warm-up; "
                 f"residual tests need more than {_FEWEST_PAIRS}"
             )
-        for pair in _pairs(_standard(residual, _ROUNDING * np.nanstd(measured)), inputs, lags):
+        rounding = _ROUNDING * float(np.nanstd(measured))
+        for pair in _pairs(_standard(residual, rounding), inputs, lags):
             span = np.arange(pair.first_lag, lags + 1)
-            found.append((pair.name, output, pair.input, span, *_correlate(pair, span)))
+            found.append((output, pair.name, pair.input, span, *_correlate(pair, span)))
     judged = sum(int((span >= 0).sum()) for *_, span, _, _ in found)
     each, joint = ndtri(1 - (1 - level) / 2), ndtri(1 - (1 - level) / 2 / judged)
-    tests = [Correlation(*fields, each * spread, joint * spread) for *fields, spread in found]
+    tests = [
+        Correlation(name, output, source, span, values, each * spread, joint * spread)
+        for output, name, source, span, values, spread in found
+    ]
     return ResidualTests(tuple(tests), level)
 
 
@@ -145,6 +150,10 @@ def _pairs(e: Signal, inputs: dict[str, Signal], lags: int) -> Iterator[_Pair]:
         u_squared = _standard(u**2)
         yield _Pair("e with u", name, e, u, -lags)
         yield _Pair("e with u²", name, e, u_squared, -lags)
+        # With a symmetric input, the Billings-Voon tests are blind to saturation and dead zones.
+        # The part of the cube that is linear in u would only hide them.
+        cubed = _standard(u**3 - np.nanmean(u**4) * u, _ROUNDING)
+        yield _Pair("e with u³", name, e, cubed, -lags)
         yield _Pair("e² with u²", name, squared, u_squared, -lags)
         yield _Pair("e with past e·u", name, e, _standard(e * u), 1)
     if not inputs:

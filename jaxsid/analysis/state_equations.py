@@ -53,7 +53,7 @@ def state_units(model: AbstractModel) -> StateUnits:
 
 @kernel
 def transition(
-    model: AbstractModel, x: Float[Array, " states"], u: Float[Array, " inputs"]
+    model: AbstractModel, x: Float[Any, " states"], u: Float[Any, " inputs"]
 ) -> tuple[Float[Array, " states"], Float[Array, " outputs"]]:
     """The next state and the present output. The state is in the model's own, scaled, units."""
     blanks = tuple(_blank_state(member, x.dtype) for member, _ in weighted_members(model))

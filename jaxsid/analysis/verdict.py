@@ -30,7 +30,8 @@ class Verdict(NamedTuple):
 
 def judge(model: AbstractModel, data: Data, horizon: Horizon, warmup: int | None) -> Verdict:
     """The grade follows the worst output's fit at `horizon`. Other checks qualify it."""
-    scores = [score(model, data, k, warmup) for k in dict.fromkeys([horizon, 1, "free"])]
+    horizons: list[Horizon] = [horizon, 1, "free"]
+    scores = [score(model, data, k, warmup) for k in dict.fromkeys(horizons)]
     grade, headline = _headline(scores[0])
     findings = _accuracy(model, scores[0])
     try:
@@ -80,7 +81,7 @@ def _accuracy(model: AbstractModel, result: Score) -> list[str]:
 
 def _pattern(residuals: ResidualTests) -> str:
     if residuals.passed:
-        return "Its one-step errors show no pattern that a better model could use."
+        return "The tests find no pattern in its one-step errors."
     reasons = dict.fromkeys(MEANINGS[test.name] for test in residuals if not test.passed)
     return (
         f"Its one-step errors show a pattern, so a better model may exist: {'; '.join(reasons)}. "

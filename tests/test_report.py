@@ -1,0 +1,97 @@
+import base64
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import jaxsid
+from jaxsid import Data, InputError, write_report
+from jaxsid.analysis.verdict import judge
+from tests.analysis.models import first_order, first_order_record, mimo_model, mimo_record
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text, self.pictures = set(), "", []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        for name, value in attrs:
+            if name in ("src", "href"):
+                svg = base64.b64decode(
+                    value.removeprefix("data:image/svg+xml;base64,"), validate=True
+                )
+                self.pictures.append("".join(ElementTree.fromstring(svg).itertext()))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_set_is_reported_verdict_first_with_names_as_text(tmp_path):
+    names = {"inputs": ["<script>_u $"], "outputs": [r"_温度 $\oops{$ <b>"]}
+    records = [first_order_record(0.5, 400, seed, noise=0.1) for seed in range(3)]
+    training, held_out, fresh = (Data(u=data.u, y=data.y, **names) for data in records)
+    model = jaxsid.calibrate(jaxsid.fit_arx(training, jaxsid.Lags(1, 1)), held_out)
+    front = jaxsid.ParetoSet((model,), {"parameters": np.array([3])}, np.array([0.1]), 0)
+    write_report(front, fresh, tmp_path / "report.html")
+    page = Page(tmp_path / "report.html")
+    order = [
+        "follows these records closely",
+        "Size against",
+        "Fit\n",
+        "Residuals",
+        jaxsid.equation(model),
+    ]
+    places = [page.text.index(part) for part in order]
+    assert places == sorted(places)
+    assert f"a fit of {jaxsid.score(model, fresh).fit[0]:.1f}%" in page.text
+    assert "no pattern" in page.text and re.search(
+        r"90% intervals hold (8[5-9]|9[0-5])%", page.text
+    )
+    assert not page.tags & {"script", "b", "link"}
+    for (name,) in names.values():
+        assert name in page.text and any(name in picture for picture in page.pictures)
+
+
+def test_a_long_record_with_no_input_makes_a_small_page(tmp_path):
+    data = Data(y=first_order_record(0.99, 100_000, 0).y)
+    write_report(jaxsid.fit_arx(data, jaxsid.Lags(1)), data, tmp_path / "report.html")
+    assert (tmp_path / "report.html").stat().st_size < 500_000
+    assert "One sample ahead" in Page(tmp_path / "report.html").text
+
+
+def test_a_diverging_model_still_gets_its_page(tmp_path):
+    write_report(first_order(3.0), first_order_record(0.5, 1000, 0), tmp_path / "report.html")
+    assert "Do not use this model" in Page(tmp_path / "report.html").text
+
+
+def test_an_ensemble_on_several_records_with_gaps(tmp_path):
+    data = mimo_record(2).merge(mimo_record(3))
+    data.y[0][200:220, 0], data.u[1][300, 1], data.u[1][400, 0] = np.nan, np.nan, 9e3
+    model = jaxsid.calibrate(mimo_model("ensemble"), mimo_record(1))
+    write_report(model, data, tmp_path / "report.html")
+    text = Page(tmp_path / "report.html").text
+    assert "in 2 records" in text and "outside the values" in text and "gain from flow" in text
+
+
+def test_the_verdict_follows_the_fit_and_admits_what_was_not_tested():
+    data = first_order_record(0.5, 500, 0, noise=0.01)
+    grades = [judge(first_order(0.5, gain), data, "free", None).grade for gain in (1, 0.7, 0.3)]
+    assert grades == ["good", "fair", "poor"]
+    assert "could not be tested" in judge(first_order(0.5), data[:10], "free", None).findings[1]
+    narrow = jaxsid.calibrate(first_order(0.5), data)
+    noisy = first_order_record(0.5, 500, 1)
+    assert "too narrow" in judge(narrow, noisy, "free", None).findings[2]
+
+
+def test_a_failure_leaves_the_old_page(tmp_path):
+    (path := tmp_path / "report.html").write_text("old")
+    with pytest.raises(InputError, match="inputs"):
+        write_report(first_order(0.5), Data(y=np.zeros(50)), path)
+    assert path.read_text() == "old"
