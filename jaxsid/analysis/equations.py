@@ -24,22 +24,23 @@ def equation(model: Any, digits: int = 6) -> str:
 
     Linear terms are always in the samples themselves. Products of centred samples are left as
     `(u(t) - 300.5)^2`, since expanding them would need many more digits. `e` is the one-step
-    error. Coefficients have `digits` significant digits, and offsets as many more as they need.
+    error. Numbers have `digits` significant digits, and more where an offset makes them count.
     """
     check_count(digits, "digits")
     single = algebraic_model(model)
     names, factors = single.regressors.names(single.channels), _factors(single, digits)
-    offsets, _ = _per_regressor(single)
+    offsets, scales = _per_regressor(single)
     noise = single.cell.noise if isinstance(single.cell, Polynomial) else [()] * len(single.outputs)
     lines = []
     for output, (name, terms) in enumerate(zip(single.outputs, user_terms(single), strict=True)):
-        level, spread = single.scaling.y_offset[output], single.scaling.y_scale[output]
+        level, spread = single.scaling.y_offset[output], _output_spread(single, output)
         constant, parts = level + terms.pop((), 0.0), []
         for term, weight in terms.items():
+            needed = _digits(weight * scales[list(term)].prod(), spread, digits)
             if len(term) == 1:
                 # The constant makes up for the weight's rounding, which an offset would magnify.
-                constant -= float(f"{weight:.{digits}g}") * offsets[term[0]]
-            parts.append((weight, digits, _product(term, names if len(term) == 1 else factors)))
+                constant -= float(f"{weight:.{needed}g}") * offsets[term[0]]
+            parts.append((weight, needed, _product(term, names if len(term) == 1 else factors)))
         if abs(constant) > 10.0**-digits * spread or (constant and not level):
             parts.append((constant, _digits(constant, spread, digits), ""))
         error = (
@@ -80,7 +81,7 @@ def user_terms(model: Model) -> list[dict[Term, float]]:
     for output in range(outputs):
         if isinstance(cell, Linear):
             scaled = [((i,), weight) for i, weight in enumerate(cell.weights[output])]
-            scaled.append(((), cell.bias[output]))
+            scaled = [*scaled, ((), cell.bias[output])]
         else:
             assert isinstance(cell, Polynomial)
             rows = zip(
@@ -110,6 +111,12 @@ def algebraic_model(model: Any) -> Model:
 def _per_regressor(model: Model) -> tuple[np.ndarray, np.ndarray]:
     scaling, spread = model.scaling, model.regressors.per_regressor
     return spread(scaling.u_offset, scaling.y_offset), spread(scaling.u_scale, scaling.y_scale)
+
+
+def _output_spread(model: Model, output: int) -> float:
+    """How much an output varies. Its scale says so only if it was centred."""
+    ranges = model.info.ranges[len(model.inputs) :]
+    return min(model.scaling.y_scale[output], (np.ptp(ranges[output]) if ranges else 0) or np.inf)
 
 
 def _factors(model: Model, digits: int) -> list[str]:

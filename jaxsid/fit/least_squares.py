@@ -4,6 +4,7 @@ A design is a pytree that maps a block of regressors to a block of feature colum
 missing samples and the joins between records are all rows of weight zero.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -99,7 +100,7 @@ def solve_triangle(
     factor: Float[np.ndarray, "all all"], features: int, columns: Any = None
 ) -> Float[np.ndarray, "columns targets"]:
     """Coefficients of the chosen feature columns; of least norm if those are dependent."""
-    cutoff = 50 * np.finfo(factor.dtype).eps
+    cutoff = 50 * float(np.finfo(factor.dtype).eps)
     factor = factor.astype(float)
     matrix = factor[:, :features] if columns is None else factor[:, :features][:, columns]
     norms = np.linalg.norm(matrix, axis=0)
@@ -186,8 +187,9 @@ def fold(
         parts = [*np.asarray(pending, float), *([] if total is None else [total])]
         if len(parts) == 1:
             return parts[0]
-        stacking = update is _extend_triangle
-        return np.linalg.qr(np.concatenate(parts), mode="r") if stacking else sum(parts)
+        if update is _extend_triangle:
+            return np.asarray(np.linalg.qr(np.concatenate(parts), mode="r"))
+        return functools.reduce(np.add, parts)
 
     total, pending, weight = None, None, 0.0
     with working_precision():

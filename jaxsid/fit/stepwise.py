@@ -26,7 +26,8 @@ class Subset(NamedTuple):
 
     With L the Cholesky factor of their Gram matrix, `inverse` is L⁻¹ and `coordinates` holds all
     columns in their orthonormal basis. `norms` are the squared norms left, and `correlations` the
-    products with the residual. A `loss` below `floor` cannot be told from zero.
+    products with the residual. `size` sums the squared norms of the weighted terms, which exceeds
+    the output's where they cancel. A `loss` below `floor` cannot be told from zero.
     """
 
     columns: tuple[int, ...]
@@ -34,6 +35,7 @@ class Subset(NamedTuple):
     coordinates: Float[np.ndarray, "chosen all"]
     norms: Float[np.ndarray, " all"]
     correlations: Float[np.ndarray, " all"]
+    size: float
     loss: float
     floor: float
 
@@ -66,7 +68,7 @@ class Stepwise:
         correlations = regression.products([self.target])[0]
         none = np.zeros((0, 0)), np.zeros((0, len(diagonal)))
         floor = max(regression.rounding * self.energy, 1e-300)
-        self.start = Subset((), *none, diagonal, correlations, max(self.energy, floor), floor)
+        self.start = Subset((), *none, diagonal, correlations, 0.0, max(self.energy, floor), floor)
         self.empty = self.start
         for column in forced:
             self.start = self.subset((*self.start.columns, column)) or self.start
@@ -83,11 +85,10 @@ class Stepwise:
             return None
         if not ((inverse**2).sum(axis=0) * self.floors[chosen] < 1).all():
             return None
-        # Large coefficients that cancel magnify the rounding in the loss.
-        cancelled = float((coordinates[:, self.target] @ inverse) ** 2 @ diagonal[chosen])
-        floor = self.empty.floor + self.regression.rounding * cancelled
+        size = float((coordinates[:, self.target] @ inverse) ** 2 @ diagonal[chosen])
+        floor = self.empty.floor + self.regression.rounding * size
         loss = max(float(norms[self.target]), floor)
-        return Subset(columns, inverse, coordinates, norms, correlations, loss, floor)
+        return Subset(columns, inverse, coordinates, norms, correlations, size, loss, floor)
 
     def select(self, stop: Stop, refine: bool = True, start: Subset | None = None) -> Subset:
         """Forward regression until `stop`, then pruning and swapping until neither helps."""

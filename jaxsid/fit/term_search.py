@@ -21,6 +21,9 @@ from jaxsid.model.single import Model
 Criterion = Literal["aic", "bic", "ebic"]
 StopRule = Callable[[Stepwise], Stop]
 
+# Terms cancel if their squared norms add up to this many times the output's.
+_CANCELLING = 100
+
 
 class Choice(NamedTuple):
     """One output's terms, with the search that found them."""
@@ -129,22 +132,27 @@ def penalty(criterion: Criterion, rows: float, candidates: int) -> float:
 
 
 def better(options: Sequence[list[Choice]], criterion: Criterion) -> list[Choice]:
-    """The option of lower criterion over all outputs.
+    """Of centred terms and raw ones, in that order, those of lower criterion over all outputs.
 
-    Raw terms, which come last, read best: they win unless their loss is significantly higher.
+    Short of a significant difference raw terms win, as they read best, unless they cancel each
+    other, which costs digits.
     """
-    totals = np.zeros(len(options))
-    for rivals in zip(*options, strict=True):
-        # Losses that rounding cannot tell from zero say nothing: then only the size counts.
-        exact = all(subset.loss <= subset.floor for _, subset in rivals)
-        for index, (search, subset) in enumerate(rivals):
-            rows = search.regression.count
+    if len(options) == 1:
+        return options[0]
+    lead = 0.0
+    for centred, raw in zip(*options, strict=True):
+        rows = raw.search.regression.count
+        # Losses that rounding cannot tell from zero say nothing: then only the terms count.
+        exact = all(subset.loss <= subset.floor for _, subset in (centred, raw))
+        for sign, (search, subset) in ((1, centred), (-1, raw)):
             unit = search.regression.rows.scaling.y_scale[search.output]
-            if not exact:
-                totals[index] += rows * (math.log(subset.loss) + 2 * math.log(unit))
-                totals[index] += math.log(rows) * (index < len(options) - 1)
-            totals[index] += penalty(criterion, rows, search.allowed.sum()) * len(subset.columns)
-    return options[-1] if totals[-1] <= totals[0] else options[0]
+            cost = 0 if exact else rows * (math.log(subset.loss) + 2 * math.log(unit))
+            lead += sign * (
+                cost + penalty(criterion, rows, search.allowed.sum()) * len(subset.columns)
+            )
+        margin = 1e-3 if exact else math.log(rows)
+        lead += -margin if raw.subset.size > _CANCELLING * raw.search.energy else margin
+    return options[1] if lead >= 0 else options[0]
 
 
 def _select(

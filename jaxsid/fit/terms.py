@@ -51,7 +51,7 @@ def check_count(value: Any, name: str, least: int = 1) -> None:
 
 def built_from(terms: Terms, regressors: Bool[np.ndarray, " regressors"]) -> Bool[np.ndarray, " n"]:
     """Which terms use only the marked regressors."""
-    return np.append(regressors, True)[terms].all(axis=1)
+    return np.logical_and.reduce(np.append(regressors, True)[terms], axis=1)
 
 
 def expansion(
