@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -255,3 +256,15 @@ def test_forged_trees_give_a_working_model_or_our_error(saved, seed, junk):
     except InputError:
         return
     assert predicted.shape == DATA.y.shape
+
+
+@pytest.mark.parametrize(
+    "name", ["arx", "polynomial", "rbf", "mlp", "rmlp", "state-space", "ensemble", "set"]
+)
+def test_files_of_the_first_format_still_predict_the_same(name):
+    folder = Path(__file__).parents[1] / "fixtures"
+    expected = json.loads((folder / "expected.json").read_text())
+    model = jaxsid.load(folder / f"{name}.jaxsid")
+    predicted = jaxsid.predict(model, jaxsid.Data(u=expected["u"], y=expected["y"]))
+    assert getattr(model, "family", "set") == name
+    np.testing.assert_allclose(predicted, expected[name], rtol=0, atol=1e-9)
