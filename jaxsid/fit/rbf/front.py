@@ -31,6 +31,7 @@ from jaxsid.fit.rbf.solvers import UNDX, Ridge
 from jaxsid.fit.rbf.structures import lag_choices
 from jaxsid.fit.rbf.tuning import Tuner
 from jaxsid.lags import Lags, Regressors
+from jaxsid.model.held_out import held_out_errors
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet, simplex_weights
 from jaxsid.model.rollout import Horizon, check_horizon
@@ -127,16 +128,14 @@ def fit_pareto_rbf(
     found = search_centres(key, problem, search, mesh=mesh, progress=progress)
 
     # Every individual runs, so that the shapes do not depend on the size of the front.
-    frame, cells = frame_of(table, scaling), found.cells(problem)
+    frame, searched = frame_of(table, scaling), found.cells(problem)
     ends, whole = courses(table.reach, _JUDGING_RUN)
-    residuals = ends.residuals(frame, cells)
+    residuals = ends.residuals(frame, searched)
     errors = ends.errors(residuals, spread)
-    fitted_on_all = validation == 0 and len(data) <= _SEARCH_ROWS
-    if isinstance(search.solver, Ridge) and not fitted_on_all:
-        others = refitted(cells, found.front, frame, data, ridge, progress)
-        cells, overall = _safer(cells, others, frame, whole, spread)
-    else:
-        overall = whole.errors(whole.residuals(frame, cells), spread)
+    cells, overall = searched, whole.errors(whole.residuals(frame, searched), spread)
+    if isinstance(search.solver, Ridge) and len(data) > min(len(fitting), _SEARCH_ROWS):
+        others = refitted(searched, found.front, frame, data, ridge, progress)
+        cells, overall = _safer(searched, overall, others, frame, whole, spread)
     risks = risk(errors, overall, runs_away(frame, cells, len(whole.u)))
 
     kept = np.flatnonzero(found.front & np.isfinite(risks))
@@ -144,17 +143,23 @@ def fit_pareto_rbf(
         raise InputError("every network diverges on these data; linear=False keeps them bounded")
     sizes = found.masks.sum(axis=1)
     kept = kept[np.lexsort((errors[kept], sizes[kept]))]
+    best = int(risks[kept].argmin())
     details = {"width": float(width), "ridge": float(ridge), "candidates": len(centres)}
     info = Info.of(data, warmup=warmup or 0, details=details)
-    scored = (residuals[kept] / spread).reshape(len(kept), -1).T
+    members = [Model(unstacked(cells, index), table, scaling, info) for index in kept]
+    if validation != 0:
+        # The network from before the refit is the one that has not seen these samples.
+        unseen = members[best].replaced(cell=unstacked(searched, kept[best]))
+        quantiles = held_out_errors(unseen, held_out(table.reach), table.reach)
+        members[best] = members[best].with_info(errors=quantiles)
     return ParetoSet(
-        tuple(Model(unstacked(cells, index), table, scaling, info) for index in kept),
+        tuple(members),
         {"centres": sizes[kept]} | _named(found.objectives[kept], search),
         errors[kept],
-        int(risks[kept].argmin()),
+        best,
         horizon,
-        _notes(int(found.front.sum()) - len(kept), validation == 0, errors[kept], risks[kept]),
-        simplex_weights(scored),
+        _notes(int(found.front.sum()) - len(kept), validation == 0, errors[kept], best),
+        simplex_weights((residuals[kept] / spread).reshape(len(kept), -1).T),
     )
 
 
@@ -206,10 +211,10 @@ def _parts(data: Data, validation: Any, tables: Any) -> tuple[Data, Any]:
 
 
 def _safer(
-    cells: RBF, others: RBF, frame: Model, whole: Course, spread: np.ndarray
+    cells: RBF, before: np.ndarray, others: RBF, frame: Model, whole: Course, spread: np.ndarray
 ) -> tuple[RBF, np.ndarray]:
     """Each refitted cell unless it runs worse on the data than before, and the errors there."""
-    before, after = (whole.errors(whole.residuals(frame, c), spread) for c in (cells, others))
+    after = whole.errors(whole.residuals(frame, others), spread)
     was_unstable, unstable = (runs_away(frame, c, len(whole.u)) for c in (cells, others))
     better = (after <= 1.02 * before) & (was_unstable | ~unstable)
 
@@ -225,11 +230,11 @@ def _named(objectives: np.ndarray, search: Search) -> dict[str, np.ndarray]:
     return {f"objective {index + 1}": values for index, values in enumerate(objectives.T)}
 
 
-def _notes(diverged: int, in_sample: bool, errors: Any, risks: Any) -> tuple[str, ...]:
+def _notes(diverged: int, in_sample: bool, errors: np.ndarray, best: int) -> tuple[str, ...]:
     notes = {
         f"Left out: {diverged} that diverged on the data.": diverged > 0,
         "Nothing was held out: the errors are those on the training records.": in_sample,
         "A lower held-out error was passed over: that network drifts over a longer run, or is "
-        "unstable away from the data.": errors[risks.argmin()] > errors.min(),
+        "unstable away from the data.": errors[best] > errors.min(),
     }
     return tuple(note for note, applies in notes.items() if applies)
