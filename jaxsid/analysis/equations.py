@@ -59,7 +59,7 @@ def error_reduction(model: Any) -> Table:
     ratios = single.info.details.get("error_reduction_ratios")
     terms = user_terms(single)
     if ratios is None or list(map(len, ratios)) != list(map(len, terms)):
-        raise InputError("only a model from fit_polynomial has error reduction ratios")
+        raise InputError("only a model straight from fit_polynomial has error reduction ratios")
     factors = _factors(single, 6)
     rows = [
         (name, _product(term, factors) or "1", weight, ratio, total)

@@ -53,7 +53,7 @@ class Polynomial(Cell):
                 table[output, place, : len(factors)] = factors
         return Polynomial(
             table,
-            np.array([pad_axis(np.array(own, float), width) for own in coefficients]),
+            np.array([[*own, *[0] * (width - len(own))] for own in coefficients], float),
             np.array([np.arange(width) < len(own) for own in terms]),
             np.zeros((len(terms), 0)) if noise is None else np.array(noise, float),
             regressor_count,

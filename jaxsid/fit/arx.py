@@ -41,4 +41,4 @@ def fit_arx(
         for (output, columns), values in zip(subsets, regression.solve(subsets), strict=True):
             solution[output, columns] = values
     cell = Linear(solution[:, 1:], solution[:, 0], bool(intercept))
-    return Model(cell, table, scaling, Info.of(data)).trimmed()
+    return Model(cell, table, scaling, Info.of(data))

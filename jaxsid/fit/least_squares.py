@@ -18,7 +18,7 @@ from jaxsid.data import Data
 from jaxsid.errors import InputError
 from jaxsid.lags import Regressors
 from jaxsid.model.scaling import Scaling
-from jaxsid.precision import kernel, pad_axis, working_precision
+from jaxsid.precision import kernel, pad_axis
 
 Design = Callable[[Float[Array, "rows regressors"]], Float[Array, "rows features"]]
 
@@ -123,7 +123,8 @@ def _as_block(buffer: np.ndarray, filled: int, regressors: int) -> Block:
     missing = np.isnan(buffer.sum(axis=0))
     if missing.any():
         buffer[:, missing] = 0
-    weight = pad_axis(1.0 - missing[:filled], buffer.shape[1])
+    weight = 1.0 - missing
+    weight[filled:] = 0
     return Block(buffer[:regressors].T, buffer[regressors:].T, weight)
 
 
@@ -192,15 +193,14 @@ def fold(
         return functools.reduce(np.add, parts)
 
     total, pending, weight = None, None, 0.0
-    with working_precision():
-        for block in stream:
-            weight += float(block.weight.sum())
-            if mesh is not None:
-                rows = -(-len(block.weight) // mesh.size) * mesh.size
-                block = Block(*(pad_axis(part, rows) for part in block))
-            # One block is in flight while the next is gathered, which bounds the memory.
-            started = _summarise(update, design, Block(*(part.T for part in block)), mesh)
-            total, pending = (total if pending is None else merged(total, pending)), started
+    for block in stream:
+        weight += float(block.weight.sum())
+        if mesh is not None:
+            rows = -(-len(block.weight) // mesh.size) * mesh.size
+            block = Block(*(pad_axis(part, rows) for part in block))
+        # One block is in flight while the next is gathered, which bounds the memory.
+        started = _summarise(update, design, Block(*(part.T for part in block)), mesh)
+        total, pending = (total if pending is None else merged(total, pending)), started
     if pending is None or weight == 0:
         raise InputError("too few rows: none has all of its lagged samples present")
     return np.array(merged(total, pending), pending.dtype), weight

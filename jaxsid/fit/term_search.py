@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -120,8 +121,10 @@ class TermSearch:
             u_offset=scaling.u_offset[:inputs], u_scale=scaling.u_scale[:inputs]
         )
         # The terms already say which regressors reach which output.
-        model = Model(cell, self.table._replace(reaches=None), scaling, self.info)
-        return model.with_info(details={"error_reduction_ratios": ratios})
+        table = self.table._replace(reaches=None)
+        return Model(
+            cell, table, scaling, replace(self.info, details={"error_reduction_ratios": ratios})
+        )
 
 
 def penalty(criterion: Criterion, rows: float, candidates: int) -> float:

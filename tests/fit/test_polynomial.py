@@ -288,3 +288,11 @@ def test_only_linear_models_have_poles():
         jaxsid.poles(fit_polynomial(CUBIC, Lags(2, 3, 0)))
     with pytest.raises(InputError, match="fit_polynomial"):
         error_reduction(jaxsid.fit_arx(CUBIC, LAGS))
+
+
+def test_long_records_give_the_least_squares_coefficients():
+    data = run("rational", rows=30_000)
+    found = weights(fit_polynomial(data, LAGS, degree=4, terms=10, centre=False))
+    columns, y = design(data, degree=4)
+    expected = np.linalg.lstsq(np.column_stack([columns[name] for name in found]), y)[0]
+    np.testing.assert_allclose(list(found.values()), expected, atol=1e-9)
