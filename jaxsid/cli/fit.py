@@ -105,7 +105,7 @@ def fit(
             )
     if out:
         jaxsid.save(front, out)
-    describe(front)
+    describe(front, brief=True)
     terminal.note(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps the set.")
 
 

@@ -24,6 +24,9 @@ from jaxsid.cli.options import (
     reads_files,
 )
 from jaxsid.errors import InputError
+from jaxsid.tables import Table
+
+_SCREENFUL = 30
 
 
 class Target(StrEnum):
@@ -88,15 +91,29 @@ def export(
     terminal.note(f"Wrote {out}.")
 
 
-def describe(saved: Any) -> None:
+def describe(saved: Any, brief: bool = False) -> None:
     """Print a set's table, then the model or the set's best."""
     model = getattr(saved, "best", saved)
-    parts = [model.summary()] if model is saved else [saved.table(), model.summary()]
+    parts = [model.summary()]
+    if model is not saved:
+        parts.insert(0, _shortened(saved) if brief and len(saved) > _SCREENFUL else saved.table())
     # Networks have no equation, and only a selected polynomial has a table of terms.
     with contextlib.suppress(InputError):
         parts.append(jaxsid.equation(model))
         parts.append(jaxsid.error_reduction(model))
     terminal.result(*parts)
+
+
+def _shortened(front: Any) -> Table:
+    """The set's table with only its best and the members that beat all smaller ones."""
+    table, kept, least = front.table(), {front.best_index}, math.inf
+    for _, error, index in sorted(zip(front.sizes, front.errors, range(len(front)), strict=True)):
+        if error < least:
+            kept.add(index)
+            least = error
+    note = "Members that no smaller one beats on held-out error are listed; jaxsid show lists all."
+    rows = [table.rows[index] for index in sorted(kept)]
+    return Table(table.headings, rows, table.caption, [*table.notes, note])
 
 
 def _as_json(scores: Any) -> str:

@@ -4,6 +4,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxsid
@@ -29,7 +30,7 @@ def test_rbf_from_a_file_to_a_saved_set(cli, plant):
     options = "--family rbf --effort quick --na 2 --nb 2 --warmup 5 --out set.jaxsid"
     printed = cli("fit", plant.log, *options.split())
     front = jaxsid.load("set.jaxsid")
-    assert repr(front) in printed.out and repr(front.best) in printed.out
+    assert "<- best" in printed.out and repr(front.best) in printed.out
     assert "Saved to set.jaxsid" in printed.err
     assert front.best.warmup <= 5 and jaxsid.score(front, plant.data).fit > 90
 
@@ -72,6 +73,15 @@ def test_every_option_reaches_the_search(cli, searches):
         "checkpoint": Path("state"),
         **dict(effort="quick", horizon=20, warmup=9, key=3, max_parameters=50, direct=False),
     }
+
+
+def test_a_long_set_is_cut_to_the_members_that_gain(cli, plant, monkeypatch):
+    errors = np.r_[3, 2, 2.5, 1, np.full(36, 1.5)]
+    front = jaxsid.ParetoSet((plant.front[0],) * 40, {"size": np.arange(40) // 2}, errors, 7)
+    monkeypatch.setitem(vars(jaxsid), "identify", lambda data, **options: front)
+    lines = cli("fit", "--example", "linear", "--out", "set").out.splitlines()
+    assert [int(line.split()[0]) for line in lines if "  arx  " in line] == [1, 3, 7]
+    assert repr(front) in cli("show", "set").out
 
 
 def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
