@@ -1,5 +1,6 @@
 """Whether the parts of a model, an ensemble or a set fit together. Nothing here compiles."""
 
+import functools
 import math
 import numbers
 from collections.abc import Sequence
@@ -77,10 +78,10 @@ def _check_model(model: Model) -> None:
     limits.check("regressors", table.size)
     _expect(table.reaches is None or _is_array(table.reaches, "b", outputs, table.size), "the lags")
     _expect(isinstance(model.cell, Cell), "the cell")
-    _check_cell(model.cell, table.size, outputs)
-    # Both follow the cell's own indices into the regressors.
+    # The padded cell is the one that runs, and a set's members share a few traces of it.
+    _check_cell(model.cell.padded(), table.size, outputs)
+    # This follows the cell's own indices into the regressors.
     model.trimmed()
-    model.numerics()
 
 
 def _check_taps(taps: Any, channels: int, least: int, reach: Any) -> None:
@@ -98,11 +99,15 @@ def _check_cell(cell: Cell, regressors: int, outputs: int) -> None:
         jax.ShapeDtypeStruct((size,), real_dtype())
         for size in (cell.hidden_size, regressors, outputs)
     )
-    output, state = eqx.filter_eval_shape(_one_sample, cast(cell), hidden, x, y)
+    arrays, rest = eqx.partition(cast(cell), eqx.is_array)
+    leaves, layout = jax.tree.flatten(rest)
+    output, state = _one_sample.eval_shape(tuple(leaves), layout, arrays, hidden, x, y)
     _expect((output.shape, state.shape) == (y.shape, hidden.shape), "the cell's shapes")
 
 
-def _one_sample(cell: Cell, hidden: Any, x: Any, error: Any) -> Any:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _one_sample(leaves: Any, layout: Any, arrays: Any, hidden: Any, x: Any, error: Any) -> Any:
+    cell = eqx.combine(arrays, jax.tree.unflatten(layout, leaves))
     return cell.output(hidden, x), cell.advance(hidden, x, error)
 
 
