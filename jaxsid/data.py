@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Float
 
 from jaxsid import limits
@@ -233,6 +234,13 @@ class Data:
         return self
 
 
+def with_channels(data: Any, channels: Channels) -> Data:
+    """`data.aligned_to(channels)`, for an argument that may not be a `Data` at all."""
+    if not isinstance(data, Data):
+        raise InputError(f"a jaxsid.Data is expected, not {type(data).__name__}")
+    return data.aligned_to(channels)
+
+
 def is_record_list(signal: Any) -> bool:
     """Whether `signal` is several records. A list of plain numbers is one record."""
     return isinstance(signal, list | tuple) and len(signal) > 0 and np.ndim(signal[0]) > 0
@@ -242,7 +250,7 @@ def as_records(signal: Any, name: str) -> list[Float[np.ndarray, "time channels"
     """A signal as a list of float64 tables, one per record, copied from the caller's."""
     records = []
     for part in signal if is_record_list(signal) else [signal]:
-        if isinstance(part, jax.core.Tracer):
+        if isinstance(part, Tracer):
             records.append((part[:, None] if part.ndim == 1 else part).astype(float))
             continue
         if np.iscomplexobj(part):
@@ -282,9 +290,12 @@ def _check_records(us: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> None:
 
 def _labels(signal: Any) -> list[str] | None:
     """The column names that a data frame or a series brings along."""
-    first = signal[0] if is_record_list(signal) else signal
-    labels = list(getattr(first, "columns", [getattr(first, "name", None)]))
-    return labels if all(isinstance(label, str) and label for label in labels) else None
+    parts = signal if is_record_list(signal) else [signal]
+    found = [list(getattr(part, "columns", [getattr(part, "name", None)])) for part in parts]
+    named = [own for own in found if own and all(isinstance(each, str) and each for each in own)]
+    if other := next((own for own in named if own != named[0]), None):
+        raise InputError(f"the records' columns differ: {named[0]} in one and {other} in another")
+    return named[0] if named else None
 
 
 def _listed(names: Sequence[str] | None, default: Sequence[str]) -> Sequence[str]:

@@ -14,6 +14,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,7 +24,7 @@ def traced(*trees: Any) -> bool:
     """Whether we are under a JAX transformation."""
     # Closed-over arguments do not reveal a `jit`; a fresh operation does.
     leaves = [*jax.tree.leaves(trees), jax.device_put(np.False_)]
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    return any(isinstance(leaf, Tracer) for leaf in leaves)
 
 
 def single_precision() -> bool:
@@ -56,7 +57,7 @@ def cast(tree: T) -> T:
     real = real_dtype()
 
     def convert(leaf: Any) -> Any:
-        if not eqx.is_array(leaf) or jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if not eqx.is_array(leaf) or not isinstance(leaf.dtype, np.dtype):
             return leaf
         dtype = {"f": real, "i": np.int32}.get(leaf.dtype.kind, leaf.dtype)
         if isinstance(leaf, jax.Array):
@@ -70,7 +71,7 @@ def to_numpy(tree: T) -> T:
     """`tree` with its concrete device arrays as NumPy arrays."""
 
     def convert(leaf: Any) -> Any:
-        concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer)
         return np.array(leaf) if concrete else leaf
 
     return jax.tree.map(convert, tree)
@@ -81,12 +82,28 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
 
     Arrays are traced and every other argument is static, so pass a changing number as an array.
     """
-    compiled = eqx.filter_jit(function)
 
+    def rebuilt(static: Any, arrays: list[Any]) -> T:
+        structure, others = static
+        leaves = [
+            other if array is None else array for array, other in zip(arrays, others, strict=True)
+        ]
+        args, kwargs = jax.tree.unflatten(structure, leaves)
+        return function(*args, **kwargs)
+
+    rebuilt.__name__ = function.__name__
+    compiled = jax.jit(rebuilt, static_argnums=0)
+
+    # Training makes thousands of short calls, so the arguments are flattened only once.
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        with working_precision(args, kwargs):
-            return compiled(*cast(args), **cast(kwargs))
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        others = tuple(
+            leaf if array is None else None for array, leaf in zip(arrays, leaves, strict=True)
+        )
+        with working_precision(arrays):
+            return compiled((structure, others), cast(arrays))
 
     return call
 
@@ -108,7 +125,7 @@ def pad_axis(array: Any, size: int, axis: int = 0, value: float = 0) -> Any:
 def array_module(*trees: Any) -> Any:
     """`jax.numpy` for tracers, else NumPy, whose bookkeeping operations compile nothing."""
     leaves = jax.tree.leaves(trees)
-    return jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) else np
+    return jnp if any(isinstance(leaf, Tracer) for leaf in leaves) else np
 
 
 def as_key(key: Any) -> jax.Array:

@@ -97,7 +97,7 @@ class AbstractModel(eqx.Module):
         return to_numpy(_call(self.numerics(), "emit", state, _sample(u, len(self.inputs), "u")))
 
     def advance(self, state: Any, u: Any = None, y: Any = None, measured: Any = True) -> Any:
-        """The next state. An output that is not `measured`, or is NaN, feeds back its prediction."""
+        """The next state. An output that is NaN or not `measured` feeds back its prediction."""
         count = len(self.outputs)
         y = _sample(np.full(count, np.nan) if y is None else y, count, "y")
         xp = array_module(y, measured)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsid.data import Data, Record
+from jaxsid.data import Data, Record, with_channels
 from jaxsid.errors import DivergenceWarning, InputError
 from jaxsid.model.base import AbstractModel, signal_table
 from jaxsid.model.ensemble import as_model, weighted_members
@@ -45,14 +45,14 @@ def predict(model: Any, data: Data, horizon: Horizon = "free", warmup: int | Non
 
     At horizon k, row t uses measured outputs up to t - k; free run uses none after the first
     `warmup` rows. Those rows set the state and repeat the measurements. After a missing input
-    the model starts afresh, with another warm-up. With several outputs, columns are in the order
-    of `model.outputs`. A diverged run gives a `DivergenceWarning` that says where.
+    the model starts afresh, with another warm-up. Columns are the model's outputs, in the order
+    that `data` has them. A diverged run gives a `DivergenceWarning` that says where.
     """
     model = as_model(model)
-    data = data.aligned_to(model.channels)
-    runs = run_records(model, data, horizon, resolve_warmup([model], warmup))
+    aligned = with_channels(data, model.channels)
+    runs = run_records(model, aligned, horizon, resolve_warmup([model], warmup))
     warn_of_divergence(runs)
-    return data.like_y([run.y for run in runs])
+    return as_given([run.y for run in runs], aligned, data)
 
 
 def simulate(model: Any, u: Any, history: Any = None) -> Any:
@@ -67,7 +67,7 @@ def simulate(model: Any, u: Any, history: Any = None) -> Any:
         u, flat = np.empty((u, 0)), True
     else:
         if model.channels.named and hasattr(u, "columns"):
-            u = Data(u=u, y=np.zeros(len(u)), outputs=["\0"]).select(model.inputs).u
+            u = Data(u=u, y=np.zeros(np.shape(u)[0]), outputs=["\0"]).select(model.inputs).u
         flat = np.ndim(u) == 1
     u = signal_table(u, len(model.inputs), "u")
     if len(u) == 0:
@@ -81,6 +81,12 @@ def simulate(model: Any, u: Any, history: Any = None) -> Any:
     y = _run_stretch(model, record, Stretch(0, len(past.y), len(record.y)), "free")
     warn_of_divergence([Run(y, np.ones(len(y), bool))])
     return y[:, 0] if flat and len(model.outputs) == 1 else y
+
+
+def as_given(parts: Sequence[Any], aligned: Data, given: Data) -> Any:
+    """A table per record of `aligned`'s outputs, in the form and column order of `given.y`."""
+    order = np.argsort([given.outputs.index(name) for name in aligned.outputs])
+    return aligned.like_y([part[:, order] for part in parts])
 
 
 def resolve_warmup(models: Sequence[AbstractModel], warmup: int | None) -> int:
@@ -174,7 +180,7 @@ def _past(model: AbstractModel, history: Any) -> Record:
     # Older samples add nothing, and every new length would compile again.
     past = Record(*(signal[max(len(signal) - model.warmup, 0) :] for signal in record))
     model.check_history(len(past.y))
-    if array_module(past) is np and len(past.y):
-        if np.isnan(past.u).any() or np.isnan(past.y).all(axis=0).any():
-            raise InputError(f"the last {len(past.y)} samples of the history have missing values")
+    checkable = array_module(past) is np and len(past.y) > 0
+    if checkable and (np.isnan(past.u).any() or np.isnan(past.y).all(axis=0).any()):
+        raise InputError(f"the last {len(past.y)} samples of the history have missing values")
     return past

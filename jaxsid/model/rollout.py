@@ -52,8 +52,8 @@ def over_slots(function: Callable[..., Any], *arguments: Any) -> Any:
 def rollout(
     model: Model,
     slots: Any,
-    u: Float[Array, "time inputs"],
-    y: Float[Array, "time outputs"],
+    u: Float[Any, "time inputs"],
+    y: Float[Any, "time outputs"],
     every: bool = False,
     native: bool = False,
 ) -> tuple[Any, Float[Array, "time horizons outputs"]]:

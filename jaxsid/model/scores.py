@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsid.data import Data
+from jaxsid.data import Data, with_channels
 from jaxsid.errors import InputError
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import Divergence, Run, first_divergence, resolve_warmup, run_records
@@ -89,7 +89,7 @@ def _score_together(
 ) -> list[Score]:
     models = [as_model(model) for model in models]
     warmup = resolve_warmup(models, warmup)
-    views = [data.aligned_to(model.channels) for model in models]
+    views = [with_channels(data, model.channels) for model in models]
     runs = [run_records(m, view, horizon, warmup) for m, view in zip(models, views, strict=True)]
     shared = [np.all([run.predicted for run in each], axis=0) for each in zip(*runs, strict=True)]
     return [

@@ -14,6 +14,7 @@ from jaxsid.lags import Lags, Regressors, Taps
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
+from jaxsid.precision import array_module
 
 
 class State(NamedTuple):
@@ -91,7 +92,9 @@ class Model(AbstractModel):
         return ", ".join(filter(None, [self.cell.structure, *spans]))
 
     def numerics(self) -> Self:
-        return self.replaced(cell=self.cell.padded(), info=None)
+        # A caller who differentiates by the whole model must not train its scaling.
+        fixed = (p if array_module(p) is np else jax.lax.stop_gradient(p) for p in self.scaling)
+        return self.replaced(cell=self.cell.padded(), scaling=Scaling(*fixed), info=None)
 
     def trimmed(self) -> "Model":
         """The model without padding or unused regressors, so that it needs the least history."""
@@ -145,7 +148,7 @@ class Model(AbstractModel):
     def react(
         self, hidden: Hidden, x: RegressorVector, y: Outputs, measured: Bool[Array, " outputs"]
     ) -> tuple[Outputs, Outputs, Hidden]:
-        """One sample in scaled units: the prediction, the output fed back, the next hidden state."""
+        """One scaled sample: the prediction, the output fed back, and the next hidden state."""
         # Both branches of a `where` get a gradient, so a missing sample must not stay NaN.
         y = jnp.where(measured, y, 0)
         if self.cell.hidden_size:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,16 @@ from jaxsid.precision import bucket, kernel
 _ROUNDS = 50
 
 
+class _Descent(NamedTuple):
+    """One start: where it is, the optimiser's state, its best point, and a factor on its steps."""
+
+    point: Point
+    memory: Any
+    best: Point
+    least: Any
+    stride: Any
+
+
 def descend(
     objective: Objective, cost: Cost, points: Sequence[Point], optimiser: Any, iterations: int
 ) -> Iterator[tuple[list[Point], np.ndarray]]:
@@ -25,30 +35,38 @@ def descend(
     # Reverse mode needs a fixed count of blocks. Rounding it up a little shares programs.
     count = int(objective.plans.count.max())
     blocks = count + -count % bucket(count // 8, 1)
-    plans = Plan(*(column[:, :blocks] for column in objective.plans[:-1]), objective.plans.count)
-    problem = replace(objective.recursion, native=False), objective.loss, objective.signals, plans
+    plans = Plan._make(
+        [*(part[:, :blocks] for part in objective.plans[:-1]), objective.plans.count]
+    )
+    recursion, loss = replace(objective.recursion, native=False), objective.loss
     weighting = cost.weights / objective.totals, cost.decay, objective.trainable
     batch = Point(*map(np.stack, zip(*points, strict=True)))
     state = _first_state(optimiser, batch)
     length = -(-iterations // _ROUNDS)
     for done in range(0, iterations, length):
         count = min(length, iterations - done)
+        if objective.loss is not loss:
+            # The least cost so far was measured with another loss.
+            loss, state = objective.loss, state._replace(least=np.full(len(points), np.inf))
+        problem = recursion, loss, objective.signals, plans
         shared = problem, weighting, optimiser, np.int32(count), length
         state, values = across_starts(_steps, shared, state, objective.mesh)
-        yield [Point(*parts) for parts in zip(*state[2], strict=True)], values[:, :count]
+        yield [Point(*parts) for parts in zip(*state.best, strict=True)], values[:, :count]
 
 
 @kernel
-def _first_state(optimiser: Any, batch: Point) -> Any:
+def _first_state(optimiser: Any, batch: Point) -> _Descent:
     infinite = jnp.full(len(batch.parameters), jnp.inf, batch.parameters.dtype)
-    return batch, jax.vmap(optimiser.init)(batch), batch, infinite, jnp.ones_like(infinite)
+    return _Descent(
+        batch, jax.vmap(optimiser.init)(batch), batch, infinite, jnp.ones_like(infinite)
+    )
 
 
 def _steps(shared: Any, state: Any) -> Any:
     import optax
 
     problem, (weights, decay, trainable), optimiser, count, length = shared
-    optimiser = optax.with_extra_args_support(optimiser)
+    optimiser: Any = optax.with_extra_args_support(optimiser)
 
     def value_of(point: Point) -> Array:
         parameters = jnp.where(trainable, point.parameters, jax.lax.stop_gradient(point.parameters))
@@ -62,18 +80,19 @@ def _steps(shared: Any, state: Any) -> Any:
         value, gradient = jax.value_and_grad(value_of)(point)
         sound = jnp.isfinite(value + sum(leaf.sum() for leaf in gradient))
         best, least = _choose(sound & (value < least), (point, value), (best, least))
-        updates, remembered = optimiser.update(
-            gradient, memory, point, value=value, grad=gradient, value_fn=value_of
-        )
+        # Optax mixes types, whatever strictness the caller keeps for their own code.
+        with jax.numpy_dtype_promotion("standard"):
+            updates, remembered = optimiser.update(
+                gradient, memory, point, value=value, grad=gradient, value_fn=value_of
+            )
         moved = Point(
             point.parameters + jnp.where(trainable, stride * updates.parameters, 0),
             point.starts + stride * updates.starts * float(problem[0].estimated),
         )
         # After a step that diverges, go on from the best point with shorter steps.
-        state = _choose(sound, (moved, remembered, stride), (best, memory, stride / 2))
-        return (*state[:2], best, least, state[2]), values.at[index].set(
-            jnp.where(sound, value, least)
-        )
+        onward = _Descent(moved, remembered, best, least, stride)
+        back = _Descent(best, optimiser.init(best), best, least, stride / 2)
+        return _choose(sound, onward, back), values.at[index].set(jnp.where(sound, value, least))
 
     return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(length, weights.dtype)))
 
@@ -85,7 +104,7 @@ def _lane_losses(
 
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def run(slots: Array, columns: tuple[Array, ...]) -> tuple[Array, Array]:
-        block = Plan(*columns, plan.count)
+        block = Plan._make([*columns, plan.count])
         rows = recursion.rows(signals, block)
         # Padding, whose `end` is 0, starts afresh so that it cannot drift off to infinity.
         slots = jnp.where(block.opens | (block.end == 0), starts[block.chunk][None], slots)

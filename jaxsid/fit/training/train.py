@@ -1,33 +1,26 @@
 """`train`: fit any cell at any horizon."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxsid import limits
 from jaxsid.cells.state_space import StateSpace
-from jaxsid.data import Data, as_records
+from jaxsid.data import Data, as_records, with_channels
 from jaxsid.errors import InputError
-from jaxsid.fit.training import levenberg
-from jaxsid.fit.training.descent import descend
-from jaxsid.fit.training.objective import Objective, Point, SoftSquare
+from jaxsid.fit.training.job import Job, Trainee
 from jaxsid.fit.training.observer import Observer
+from jaxsid.fit.training.schedule import descent_rounds, levenberg_rounds
 from jaxsid.fit.training.sweep import Loss
 from jaxsid.model.ensemble import as_model
-from jaxsid.model.held_out import held_out_errors
-from jaxsid.model.prediction import resolve_warmup, run_records
+from jaxsid.model.prediction import resolve_warmup
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.precision import working_precision
 from jaxsid.progress import Progress, silent
-
-# Free-run training starts on chunks, which cannot drift far, and finishes on whole records.
-_CHUNK_ROWS, _MOST_CHUNKS, _WHOLE_SHARE = 1024, 128, 0.25
-_RESCUE_STEPS, _ROBUST_PERIOD = 10, 5
 
 
 def train(model: Any, data: Data, horizon: Horizon = "free", **options: Any) -> Model:
@@ -74,22 +67,19 @@ def train_each(
       from `warmup` measured rows. By default it is for state-space models.
     - `mesh`: a `jax.sharding.Mesh` to spread the starts over.
 
-    `info.details` of a result has its `loss` (on `validation`, if given) and `loss_history`.
+    `info.details` of a result has its `loss` (on `validation`, if given) and `loss_history`. A
+    start that still diverges has an infinite loss; if all do, that is an error.
     """
     starts = _checked_starts(models)
-    first, horizon = starts[0], check_horizon(horizon)
-    data = data.aligned_to(first.channels)
+    first = starts[0]
+    data = with_channels(data, first.channels)
+    horizon = _checked_horizon(horizon, data)
     iterations = (100 if optimiser is None else 1000) if iterations is None else iterations
-    if iterations < 1 or not weight_decay >= 0:
-        raise InputError("iterations must be at least 1, and weight_decay at least 0")
-    if isinstance(loss, str) and loss not in ("squared", "robust"):
-        raise InputError(f"the loss is 'squared', 'robust' or a function, not {loss!r}")
+    _check_options(iterations, patience, weight_decay, loss, optimiser, mesh)
     weights = _sample_weights(sample_weights, data)
-    if isinstance(validation, int | float):
-        data, validation = data.split(1 - validation)
-        weights = weights and [w[: len(r.y)] for w, r in zip(weights, data.records, strict=True)]
+    data, weights, held_out = _hold_out(data, weights, validation)
     is_state_space = isinstance(first.cell, StateSpace)
-    job = _Job(
+    job = Job(
         first,
         data,
         horizon,
@@ -101,12 +91,12 @@ def train_each(
         loss,
         mesh,
     )
-    held_out = validation and validation.aligned_to(first.channels)
-    runs = [_Run(start, Observer(start, data)) for start in starts]
+    held_out = held_out and held_out.aligned_to(first.channels)
+    runs = [Trainee(start, Observer(start, data)) for start in starts]
     if optimiser is None:
-        rounds = _levenberg_rounds(job, runs, iterations)
+        rounds = levenberg_rounds(job, runs, iterations)
     else:
-        rounds = _descent_rounds(job, runs, optimiser, iterations)
+        rounds = descent_rounds(job, runs, optimiser, iterations)
 
     def check() -> None:
         for run in runs:
@@ -114,164 +104,55 @@ def train_each(
             run.offer(run.observer.attach(run.latest, run.moments, steps), job, held_out)
 
     for done, ends_stage in rounds:
-        progress("training", done, iterations)
+        progress("training", min(done, iterations), iterations)
         if held_out or ends_stage:
             check()
         if held_out and all(run.waited >= patience for run in runs):
             break
     progress("training", iterations, iterations)
+    if all(run.least(job, held_out) == np.inf for run in runs):
+        raise InputError("the model diverges on these records, and training did not cure it")
     return [run.result(job, held_out) for run in runs]
 
 
-@dataclass
-class _Job:
-    model: Model
-    data: Data
-    horizon: Horizon
-    warmup: int
-    estimated: bool
-    sample_weights: Float[np.ndarray, " rows"] | None
-    output_weights: Float[np.ndarray, " outputs"]
-    weight_decay: float
-    loss: Any
-    mesh: Any
-
-    def __post_init__(self) -> None:
-        self.robust = isinstance(self.loss, str) and self.loss == "robust"
-        if isinstance(self.loss, str):
-            self.loss = SoftSquare(np.full(len(self.model.outputs), np.inf))
-
-    def problem(self, horizon: Horizon, chunk: int | None) -> tuple[Objective, levenberg.Cost]:
-        objective = Objective(
-            self.model,
-            self.data,
-            horizon,
-            warmup=self.warmup,
-            estimated=self.estimated,
-            chunk=chunk,
-            loss=self.loss,
-            sample_weights=self.sample_weights,
-            mesh=self.mesh,
-        )
-        return objective, levenberg.Cost(self.output_weights, self.weight_decay * objective.decayed)
-
-    def errors(self, model: Model, data: Data) -> Float[np.ndarray, "rows outputs"]:
-        """Scaled errors as a user would get them. NaN is unscored, and a diverged run infinite."""
-        runs = run_records(model, data, self.horizon, self.warmup)
-        parts = [
-            np.where(run.predicted[:, None], np.nan_to_num(run.y, nan=np.inf) - record.y, np.nan)
-            for run, record in zip(runs, data.records, strict=True)
-        ]
-        return np.concatenate(parts) / model.scaling.y_scale
-
-    def rescale(self, model: Model) -> None:
-        """Bend the robust loss where this model's errors stop being usual."""
-        usual = 1.4826 * np.nanmedian(np.abs(self.errors(model, self.data)), axis=0)
-        self.loss = SoftSquare(np.clip(1.5 * usual, 1e-9, 1e9))
-
-    @np.errstate(all="ignore")
-    def value(self, model: Model, held_out: Data | None) -> float:
-        errors = self.errors(model, held_out or self.data)
-        weights = ~np.isnan(errors) * 1.0
-        if not held_out and self.sample_weights is not None:
-            weights *= self.sample_weights[:, None]
-        with working_precision():
-            losses = np.asarray(self.loss(np.where(weights > 0, errors, 0)))
-        value = self.output_weights @ ((weights * losses).sum(axis=0) / weights.sum(axis=0))
-        if not held_out and self.weight_decay:
-            pairs = zip(*map(jax.tree.leaves, (model.cell.decayed(), model.cell)), strict=True)
-            value += self.weight_decay * sum(np.sum(m * leaf**2) for m, leaf in pairs if np.any(m))
-        return float(np.nan_to_num(value, nan=np.inf, posinf=np.inf))
+def _check_options(
+    iterations: Any, patience: Any, weight_decay: float, loss: Any, optimiser: Any, mesh: Any
+) -> None:
+    for name, count in (("iterations", iterations), ("patience", patience)):
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"{name} is a whole number from 1 up, not {count!r}")
+    if not 0 <= weight_decay < np.inf:
+        raise InputError(f"weight_decay is a number from 0 up, not {weight_decay!r}")
+    if not callable(loss) and loss not in ("squared", "robust"):
+        raise InputError(f"the loss is 'squared', 'robust' or a function, not {loss!r}")
+    if optimiser is not None and not hasattr(optimiser, "init"):
+        raise InputError(f"the optimiser is an Optax one, as optax.adam(0.01), not {optimiser!r}")
+    if mesh is not None and not isinstance(mesh, jax.sharding.Mesh):
+        raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
 
 
-@dataclass
-class _Run:
-    """One start: where training has got to, and the best model that it has passed."""
-
-    start: Model
-    observer: Observer
-    moments: Any = None
-    waited: int = 0
-    history: list[float] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.latest = self.best = self.start
-        self._judged: tuple[Any, float] = (None, np.inf)
-
-    def least(self, job: _Job, held_out: Data | None) -> float:
-        if self._judged[0] is not job.loss:
-            self._judged = job.loss, job.value(self.best, held_out)
-        return self._judged[1]
-
-    def offer(self, model: Model, job: _Job, held_out: Data | None) -> None:
-        value = job.value(model, held_out)
-        self.waited += 1
-        if value < self.least(job, held_out):
-            self.best, self._judged, self.waited = model, (job.loss, value), 0
-
-    def result(self, job: _Job, held_out: Data | None) -> Model:
-        # What an earlier fit reported describes other parameters.
-        details = {"loss": self.least(job, held_out), "loss_history": self.history}
-        model = self.best.trimmed().with_info(
-            warmup=job.warmup, details=details, errors={}, notes=()
-        )
-        if details["loss"] == np.inf:
-            raise InputError("the model diverges on these records, and training did not cure it")
-        return model.with_info(errors=held_out_errors(model, held_out)) if held_out else model
+def _checked_horizon(given: Any, data: Data) -> Horizon:
+    horizon = check_horizon(given)
+    if horizon == "free" or horizon >= max(len(record.y) for record in data.records):
+        return "free"
+    limits.check("horizons at once", horizon, "train in free run instead")
+    return horizon
 
 
-def _levenberg_rounds(job: _Job, runs: list[_Run], iterations: int) -> Iterator[tuple[int, bool]]:
-    """Update the runs step by step, yielding the steps done and whether a stage has ended."""
-
-    def begin(horizon: Horizon, chunk: int | None) -> tuple[Any, ...]:
-        objective, cost = job.problem(horizon, chunk)
-        points = levenberg.settle_states(objective, cost, [objective.point(r.latest) for r in runs])
-        return objective, cost, levenberg.begin(objective, cost, points)
-
-    def stage(horizon: Horizon, chunk: int | None, until: int) -> Iterator[tuple[int, bool]]:
-        nonlocal done
-        objective, cost, attempts = begin(horizon, chunk)
-        while done < until and any(attempt.active for attempt in attempts):
-            if job.robust and done % _ROBUST_PERIOD == 0:
-                job.rescale(runs[np.argmin([attempt.value for attempt in attempts])].latest)
-                objective.loss = job.loss
-                attempts = levenberg.begin(objective, cost, [each.point for each in attempts])
-            levenberg.step(objective, cost, attempts)
-            done += 1
-            for run, attempt in zip(runs, attempts, strict=True):
-                run.latest, run.moments = objective.model(attempt.point), attempt.sums.moments
-                run.history.append(attempt.value)
-            yield done, done == until or not any(attempt.active for attempt in attempts)
-
-    done, longest = 0, max(len(record.y) for record in job.data.records)
-    chunk = max(_CHUNK_ROWS, len(job.data) // _MOST_CHUNKS)
-    if job.horizon != "free":
-        yield from stage(job.horizon, chunk if longest > 8 * chunk else None, iterations)
-        return
-    if longest > 2 * chunk:
-        yield from stage("free", chunk, int(iterations * (1 - _WHOLE_SHARE)))
-    # A start that diverges has no gradient, but shorter runs of it have.
-    for horizon, rows in (("free", max(64, chunk // 16)), (1, None)):
-        if all(attempt.active for attempt in begin("free", None)[2]):
-            break
-        yield from stage(horizon, rows, done + _RESCUE_STEPS)
-    yield from stage("free", None, max(iterations, done + 1))
-
-
-def _descent_rounds(
-    job: _Job, runs: list[_Run], optimiser: Any, iterations: int
-) -> Iterator[tuple[int, bool]]:
-    if job.robust:
-        job.rescale(job.model)
-    objective, cost = job.problem(job.horizon, None)
-    points: list[Point] = [objective.point(run.latest) for run in runs]
-    for best, values in descend(objective, cost, points, optimiser, iterations):
-        for run, point, own in zip(runs, best, values, strict=True):
-            run.latest = objective.model(point)
-            run.history += own.tolist()
-            if run.observer.objective:
-                run.moments = objective.sums([point])[0].moments
-        yield len(runs[0].history), len(runs[0].history) == iterations
+def _hold_out(
+    data: Data, weights: list[np.ndarray] | None, validation: Any
+) -> tuple[Data, list[np.ndarray] | None, Data | None]:
+    """The records to train on, their sample weights, and the records to judge on."""
+    if validation is None or isinstance(validation, Data):
+        return data, weights, validation
+    if not isinstance(validation, int | float) or not 0 <= validation < 1:
+        raise InputError(f"validation is a Data or a fraction below 1, not {validation!r}")
+    if validation == 0:
+        return data, weights, None
+    if weights:
+        weights = [each[: round(len(each) * (1 - validation))] for each in weights]
+    kept, held_out = data.split(1 - validation)
+    return kept, weights, held_out
 
 
 def _checked_starts(models: Sequence[Any]) -> list[Model]:
@@ -280,14 +161,13 @@ def _checked_starts(models: Sequence[Any]) -> list[Model]:
     if not singles or len(singles) < len(starts):
         raise InputError("train takes single models; train an ensemble's members one by one")
 
-    def fixed_part(model: Model) -> tuple[Any, list[np.ndarray]]:
+    def fixed_part(model: Model) -> tuple[Any, list[Any]]:
         numerics = model.numerics()
         masks = jax.tree.leaves(numerics.cell.trainable())
         pairs = zip(masks, jax.tree.leaves(numerics.cell), strict=True)
         parts = [np.shape(leaf) if np.any(mask) else leaf for mask, leaf in pairs]
-        return jax.tree.structure(numerics), parts + jax.tree.leaves(
-            (model.regressors, model.scaling)
-        )
+        parts += jax.tree.leaves((model.regressors, model.scaling))
+        return jax.tree.structure(numerics), parts
 
     (structure, parts), *others = map(fixed_part, singles)
     if any(s != structure or not all(map(np.array_equal, p, parts)) for s, p in others):
