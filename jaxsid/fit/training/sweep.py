@@ -32,6 +32,7 @@ class Rows(NamedTuple):
     y: Float[Array, "rows outputs"]
     measured: Bool[Array, "rows outputs"]
     weight: Float[Array, "rows outputs"]
+    warming: Bool[Array, " rows"]
 
 
 class Sums(NamedTuple):
@@ -39,7 +40,8 @@ class Sums(NamedTuple):
 
     The Jacobian's columns are the parameters and then, if they are estimated, one chunk's initial
     state. `by_chunk` has the rows of ZᵀZ for those states, chunk by chunk. `entered` is the state
-    that each chunk began from, and `moments` the sum of [hidden, 1]ᵀ[hidden, 1] over scored rows.
+    that each chunk began from, and `moments` the sum of vᵀv over scored rows, with v the
+    hidden state, its change since the last sample, and 1.
     """
 
     losses: Float[Any, " outputs"]
@@ -99,7 +101,7 @@ class Recursion(eqx.Module):
         warming = times < block.scored_from
         scored = present & (~warming & (times < block.end))[:, None]
         measured = present & (warming | ~self.free)[:, None]
-        return Rows(u, y, measured, jnp.where(scored, weight[:, None], 0))
+        return Rows(u, y, measured, jnp.where(scored, weight[:, None], 0), warming)
 
     def react(self, leaves: list[Any], state: Array, u: Array, y: Array, measured: Array) -> Array:
         """The prediction and the next hidden state, as one vector."""
@@ -121,9 +123,10 @@ class Recursion(eqx.Module):
         """Slot 0 goes on with the measurement; a copy of it, and the other slots, without."""
         return slots if self.steps == 1 else jnp.concatenate([slots[:1], slots])
 
-    def masks(self, measured: Bool[Array, "rows outputs"]) -> Bool[Array, "rows sources outputs"]:
-        count = self.steps + (self.steps > 1)
-        return measured[:, None, :] & (jnp.arange(count) == 0)[None, :, None]
+    def masks(self, rows: Rows) -> Bool[Array, "rows sources outputs"]:
+        """Which sources get the measurement: the first and, in the warm-up, all."""
+        is_first = jnp.arange(self.steps + (self.steps > 1)) == 0
+        return rows.measured[:, None, :] & (is_first[None, :] | rows.warming[:, None])[..., None]
 
     def simulate(
         self, leaves: list[Any], slots: Float[Array, "steps state"], rows: Rows
@@ -153,7 +156,7 @@ class Recursion(eqx.Module):
             advanced = over_slots(advance, sources, masks)
             return advanced[: self.steps], sources
 
-        masks = self.masks(rows.measured)
+        masks = self.masks(rows)
         slots, states = scan(sample, slots, (rows.u, rows.y, masks), self.native)
         return slots, (states, errors(states[:, -1], masks[:, -1]))
 
@@ -179,7 +182,7 @@ class Recursion(eqx.Module):
             rest = jnp.zeros((len(parts[0]), columns - sum(p.shape[1] for p in parts)), state.dtype)
             return by_state, jnp.concatenate([*parts, rest], axis=1)
 
-        masks = self.masks(rows.measured)
+        masks = self.masks(rows)
         count = masks.shape[1]
         by_state, direct = jax.vmap(local)(
             states.reshape(BLOCK_ROWS * count, states.shape[2]),
@@ -255,7 +258,9 @@ def sweep(
         sensitivities, products, by_chunk = (
             add_equations(*equations) if differentiate else equations
         )
-        hidden = jnp.pad(states[:, 0, recursion.window :], [(0, 0), (0, 1)], constant_values=1)
+        hidden = states[:, 0, recursion.window :]
+        change = jnp.diff(hidden, axis=0, prepend=hidden[:1])
+        hidden = jnp.concatenate([hidden, change, jnp.ones((BLOCK_ROWS, 1), dtype)], axis=1)
         hidden = jnp.where(scored.any(axis=1)[:, None], hidden, 0)
         sums = Sums(
             sums.losses + block_losses(loss, errors, rows),
@@ -266,7 +271,7 @@ def sweep(
         )
         return slots, sensitivities, sums
 
-    moments = size - recursion.window + 1
+    moments = 2 * (size - recursion.window) + 1
     shapes = (recursion.outputs,), (columns, columns), (chunks, estimated, columns), starts.shape
     sums = Sums(*(jnp.zeros(shape, dtype) for shape in (*shapes, (moments, moments))))
     slots = jnp.zeros((recursion.steps, size), dtype)
