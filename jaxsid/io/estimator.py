@@ -63,7 +63,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
         self.max_centres = max_centres
         self.hidden = hidden
         self.order = order
-        self.horizon = horizon
+        self.horizon: Horizon = horizon
         self.iterations = iterations
         self.start = start
         self.random_state = random_state
@@ -129,7 +129,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
                 raise InputError(
                     f"family is one of {', '.join(_FAMILIES)} or a function, not {self.family!r}"
                 )
-        return train(untrained, data, self.horizon, iterations=self.iterations, key=key)
+        return train(untrained, data, self.horizon, iterations=self.iterations)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import jaxsid
 casadi = pytest.importorskip("casadi")
 
 MATRIX = np.arange(12.0).reshape(3, 4) / 7 + np.eye(3, 4)
+KEY = jax.random.key(0)
 ACTIVATIONS = "relu sigmoid softplus silu elu gelu leaky_relu hard_tanh softmax soft_sign".split()  # noqa: SIM905
 
 
@@ -106,6 +107,7 @@ def test_derivatives_are_finite_at_zero_and_far_out():
         (lambda x: lax.while_loop(lambda v: v[0] < 1, jnp.exp, x), "while"),
         (lambda x: x.at[index(x[:2])].set(0), "scatter"),
         (lambda x: index(x) & 1, "and"),
+        (lambda x: x * jax.random.normal(KEY, (4,)), "random_bits"),
         (lambda x: jnp.fft.rfft(x).real, "fft"),
     ],
 )

@@ -62,7 +62,7 @@ def flat_functions(model: AbstractModel, warmup: int | None) -> CasadiModel:
     x, u, y = symbol("x", offset.shape), symbol("u", (inputs,)), symbol("y", (outputs,))
 
     def flat(state: Any) -> Array:
-        return offset + scale * ravel_pytree(state)[0]
+        return ravel_pytree(state)[0] * scale + offset
 
     @functools.cache
     def layout() -> Any:

@@ -71,10 +71,11 @@ def scatter(
     """`x.at[...].set` or `.add`. It writes where the matching gather would read."""
     if isinstance(indices, Symbolic):
         raise InputError("cannot export JAX's 'scatter' at indices that depend on the signals")
-    numbers = lax.GatherDimensionNumbers(*dimension_numbers)
+    numbers = lax.GatherDimensionNumbers(*map(tuple, dimension_numbers))
     sizes = np.ones(len(x.shape), int)
     sizes[_window_axes(x.shape, numbers)] = [updates.shape[a] for a in numbers.offset_dims]
-    positions, inside = map(np.ravel, _positions(x.shape, indices, numbers, tuple(sizes)))  # pyright: ignore
+    found = _positions(x.shape, indices, numbers, tuple(sizes))
+    positions, inside = (np.asarray(part).ravel() for part in found)
     sources = np.flatnonzero(inside if mode == _DROP else np.ones(updates.size))
     targets = positions[sources].astype(int)
     if add:

@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
@@ -38,12 +39,13 @@ def translate(function: Callable[..., Any], constants: Any, *arguments: Symbolic
 
 def _run(closed: Any, arguments: Sequence[Any]) -> list[Tensor]:
     jaxpr = getattr(closed, "jaxpr", closed)
-    values = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
+    values: dict[Any, Any] = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
     values |= zip(jaxpr.invars, arguments, strict=True)
 
     def read(variable: Any) -> Tensor:
         value = variable.val if isinstance(variable, Literal) else values[variable]
-        return value if isinstance(value, Symbolic) else np.asarray(value)
+        is_key = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return value if is_key or isinstance(value, Symbolic) else np.asarray(value)
 
     for equation in _needed(jaxpr):
         results = _apply(equation, [*map(read, equation.invars)])
@@ -115,7 +117,7 @@ def _scan(params: Any, operands: list[Tensor], outputs: Sequence[Any]) -> list[T
     )
     first = _joined([*carry, *(x for x in constants if isinstance(x, Symbolic))])
     by_row = [casadi.reshape(column(x), x.size // length, length) for x in tables]
-    if carried == len(results) and len(by_row) > 0:
+    if carried == len(results) and by_row:
         last, stacked = _final_state(body, rows, first, by_row), []
     else:
         states, *stacked = body.mapaccum("samples", length).call([first, *by_row])
