@@ -40,6 +40,7 @@ _NAMES = {
     "model.scaling": ("Scaling",),
     "model.scores": ("Score", "compare", "score"),
     "model.single": ("Model",),
+    "search.identify": ("identify",),
     "report": ("write_report",),
 }
 _MODULES = ("cells", "evolve", "plot", "systems")

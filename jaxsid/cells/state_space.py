@@ -1,16 +1,18 @@
 """A linear state-space model plus a network, with an observer."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.cells.mlp import Layer
+from jaxsid.precision import pad_axis
 
 # While the state is uncertain a linearisation is too, so the filter trusts each sample less.
 _UNDERWEIGHTING = 0.1
@@ -29,7 +31,11 @@ class StateSpace(Cell):
 
     `linear.weights` is [[A, B], [C, D]]. Both equations share the net's hidden `units`. Its
     outputs are multiplied by `rates`, the typical size of each equation's change in one sample,
-    so that its weights are of like size at any sample rate.
+    so that its weights are of like size at any sample rate. A rate of 0 shuts the net out of an
+    equation, and `sees` says which of the states and regressors enter it: a net in the output
+    equation alone makes a Wiener model, and one on the regressors alone a Hammerstein model.
+
+    A state or unit whose weights are all zero is padding. Its gradient is zero too, so it stays so.
     """
 
     linear: Layer
@@ -37,6 +43,7 @@ class StateSpace(Cell):
     readout: Float[Any, "equations units"]
     gain: Float[Any, "states outputs"]
     rates: Float[Any, " equations"]
+    sees: Bool[Any, " arguments"]
     prior: Prior
 
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
@@ -91,7 +98,7 @@ class StateSpace(Cell):
 
     @property
     def settling(self) -> int:
-        return -(-self.hidden_size // self.gain.shape[1])
+        return 1
 
     @property
     def family(self) -> str:
@@ -101,17 +108,60 @@ class StateSpace(Cell):
     def structure(self) -> str:
         units = len(self.units.bias)
         states = f"{self.hidden_size} state{'s' * (self.hidden_size > 1)}"
-        return f"{states}, {units} units" if units else f"{states}, linear"
+        if not units:
+            return f"{states}, linear"
+        order = self.hidden_size
+        kind = " (Wiener)" if not self.rates[:order].any() else ""
+        return f"{states}, {units} units{kind if self.sees[:order].any() else ' (Hammerstein)'}"
 
     def trainable(self) -> Any:
-        return self._mask(lambda c: [*jax.tree.leaves((c.linear, c.units)), c.readout, c.gain])
+        return eqx.tree_at(
+            lambda cell: [*jax.tree.leaves(cell.linear), cell.units.bias, cell.gain],
+            self.decayed(),
+            replace_fn=np.logical_not,
+        )
 
     def decayed(self) -> Any:
-        return self._mask(lambda cell: [cell.units.weights, cell.readout])
-
-    def _mask(self, where: Any) -> Any:
         nothing = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), self)
-        return eqx.tree_at(where, nothing, replace_fn=np.logical_not)
+        weights = nothing.units.weights | self.sees[None, :]
+        readout = nothing.readout | (self.rates != 0)[:, None]
+        return replace(nothing, units=Layer(weights, nothing.units.bias), readout=readout)
+
+    def resized(self, order: int, units: int) -> Self:
+        """With padding added after the states and the units, or the last of them cut off."""
+        old = self.hidden_size
+
+        def states(array: Any, *axes: int) -> Any:
+            for axis in axes:
+                own, rest = np.split(array, [old], axis)
+                own = pad_axis(own, max(order, old), axis).take(range(order), axis)
+                array = np.concatenate([own, rest], axis)
+            return array
+
+        def net(array: Any, axis: int) -> Any:
+            return pad_axis(array, max(units, array.shape[axis]), axis).take(range(units), axis)
+
+        return replace(
+            self,
+            linear=Layer(states(self.linear.weights, 0, 1), states(self.linear.bias, 0)),
+            units=Layer(net(states(self.units.weights, 1), 0), net(self.units.bias, 0)),
+            readout=net(states(self.readout, 0), 1),
+            gain=states(self.gain, 0),
+            rates=states(self.rates, 0),
+            sees=states(self.sees, 0),
+            prior=Prior(
+                states(self.prior.mean, 0), states(self.prior.covariance, 0, 1), self.prior.noise
+            ),
+        )
+
+    def trimmed(self) -> tuple[Self, None]:
+        arguments = np.vstack([self.linear.weights, self.units.weights])[:, : self.hidden_size]
+        used = (
+            arguments.any(axis=0),
+            np.column_stack([self.units.weights, self.readout.T]).any(axis=1),
+        )
+        order, units = (int(np.flatnonzero(each).max(initial=-1)) + 1 for each in used)
+        return self.resized(max(order, 1), units), None
 
     def _equations(self, state: Hidden, x: RegressorVector) -> Float[Array, " equations"]:
         both = jnp.concatenate([state, x])

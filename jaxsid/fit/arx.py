@@ -9,7 +9,7 @@ from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.least_squares import check_rows
 from jaxsid.fit.regression import Regression, Rows
 from jaxsid.fit.terms import candidate_terms
-from jaxsid.lags import Lags
+from jaxsid.lags import Lags, Regressors
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
@@ -28,7 +28,12 @@ def fit_arx(
     Without an `intercept`, zero regressors predict exactly zero. `warmup` caps the history that
     the model may need. A `mesh` shares the rows among its devices.
     """
-    table = regressors_for(data, lags, warmup)
+    return least_squares_arx(data, regressors_for(data, lags, warmup), intercept, mesh)
+
+
+def least_squares_arx(
+    data: Data, table: Regressors, intercept: bool = True, mesh: Mesh | None = None
+) -> Model:
     scaling = Scaling.of(data, centre=intercept)
     terms = candidate_terms(table.size, 1)
     outputs = len(data.outputs)

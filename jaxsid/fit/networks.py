@@ -14,10 +14,11 @@ from jaxsid.cells.state_space import StateSpace
 from jaxsid.data import Data
 from jaxsid.errors import InputError
 from jaxsid.fit.checks import regressors_for
-from jaxsid.fit.subspace import default_depth, subspace
+from jaxsid.fit.subspace import depths, subspace
 from jaxsid.lags import Lags, Regressors, Taps
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
+from jaxsid.model.scores import score
 from jaxsid.model.single import Model
 from jaxsid.precision import host_generator
 
@@ -59,15 +60,23 @@ def state_space(
         table = Regressors(*[Taps(np.zeros(0, np.int32), np.zeros(0, np.int32))] * 2)
     if len(table.y.lag):
         raise InputError("a state-space model takes input lags only; its state holds the rest")
-    scaling = Scaling.of(data)
-    cell = subspace(data, table.u, scaling, default_depth(data, order)).realise(order)
-    cell = with_more_units(cell, hidden, host_generator(key))
-    return _settling(Model(cell, table, scaling, Info.of(data)), data)
+    scaling, info = Scaling.of(data), Info.of(data)
+    cells = [
+        subspace(data, table.u, scaling, depth).realise(order) for depth in depths(data, order)
+    ]
+    starts = [_settling(Model(cell, table, scaling, info), data) for cell in cells]
+    model = min(starts, key=lambda start: score(start, data).relative_mse.sum())
+    assert isinstance(model.cell, StateSpace)
+    return model.replaced(cell=with_more_units(model.cell, hidden, host_generator(key)))
 
 
-def with_more_units(cell: StateSpace, count: int, generator: np.random.Generator) -> StateSpace:
+def with_more_units(
+    cell: StateSpace, count: int, generator: np.random.Generator, steepness: float = 1.0
+) -> StateSpace:
     """The same function with more units, whose output weights are zero."""
-    new = random_layer(cell.linear.weights.shape[1], count, generator)
+    new = random_layer(len(cell.sees), count, generator)
+    steepness *= np.sqrt(len(cell.sees) / cell.sees.sum())
+    new = Layer(steepness * new.weights * cell.sees, max(steepness, 1) * new.bias)
     units = Layer(
         np.vstack([cell.units.weights, new.weights]), np.concatenate([cell.units.bias, new.bias])
     )

@@ -1,5 +1,6 @@
 """Linear state-space models by subspace identification, from one streamed QR factorisation."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxsid import limits
 from jaxsid.cells.mlp import Layer
 from jaxsid.cells.state_space import Prior, StateSpace
-from jaxsid.data import Data
+from jaxsid.data import Data, Record
 from jaxsid.fit.least_squares import blocks, check_rows, triangle
 from jaxsid.lags import Regressors, Taps
 from jaxsid.model.scaling import Scaling
@@ -52,6 +53,7 @@ class Subspace(NamedTuple):
             np.zeros((order + outputs, 0)),
             gain,
             np.concatenate([changes.clip(1e-6, 1), np.ones(outputs)]),
+            np.ones(weights.shape[1], bool),
             Prior(np.zeros(order), np.eye(order), (residuals[:, order:] ** 2).sum(axis=0) + 1e-14),
         )
 
@@ -65,7 +67,7 @@ def subspace(data: Data, inputs: Taps, scaling: Scaling, depth: int) -> Subspace
         Taps(np.repeat(lags[1:], outputs), np.tile(np.arange(outputs), span - 1)),
         Taps((lags[:, None] + inputs.lag).ravel(), np.tile(inputs.channel, span)),
     )
-    factor, rows = triangle(_with_constant, blocks(data, table, scaling))
+    factor, rows = triangle(_with_constant, blocks(interpolated(data), table, scaling))
     check_rows(rows, depth * (outputs + width))
     factor = factor.astype(float) / np.sqrt(rows)
     one, past_y, u, newest_y = np.split(factor, [1, 1 + (span - 1) * outputs, -outputs], axis=1)
@@ -85,12 +87,51 @@ def subspace(data: Data, inputs: Taps, scaling: Scaling, depth: int) -> Subspace
     return Subspace(past @ to_state, following, u[:, depth - 1], y[:, depth - 1], one)
 
 
-def default_depth(data: Data, order: int) -> int:
-    """Deep enough to show the order, and shallow enough for the rows there are."""
-    channels = len(data.inputs) + len(data.outputs)
-    rows = len(data) // len(data.records)
-    affordable = min(len(data) // (12 * channels), rows // 6, max(20, 2 * order))
-    return max(-(-order // len(data.outputs)) + 1, affordable)
+def depths(data: Data, order: int) -> list[int]:
+    """Depths worth trying. Shallow ones suit smooth, clean signals, and deep ones noisy signals."""
+    channels, least = len(data.inputs) + len(data.outputs), -(-order // len(data.outputs)) + 1
+    most = min(len(data) // (8 * channels), len(data) // len(data.records) // 6)
+    return sorted({max(least, min(depth, most)) for depth in (4, 8, 16)})
+
+
+def whitened(
+    cell: StateSpace, mean: np.ndarray, covariance: np.ndarray, changes: np.ndarray
+) -> StateSpace:
+    """A linear cell in the basis where its states have unit variance, slowest first.
+
+    A net that is added then sees every direction alike, and fast motion apart from slow.
+    """
+    order = cell.hidden_size
+    variances, axes = np.linalg.eigh(covariance)
+    spreads = np.sqrt(np.maximum(variances, 1e-12 * variances.max() + 1e-30))
+    speeds, turn = np.linalg.eigh((axes / spreads).T @ changes @ (axes / spreads))
+    forth, back = turn.T @ (axes / spreads).T, axes * spreads @ turn
+    weights = cell.linear.weights.copy()
+    bias = cell.linear.bias + weights[:, :order] @ mean
+    weights[:, :order] = weights[:, :order] @ back
+    weights[:order], bias[:order] = forth @ weights[:order], forth @ (bias[:order] - mean)
+    return replace(
+        cell,
+        linear=Layer(weights, bias),
+        gain=forth @ cell.gain,
+        rates=np.concatenate([np.sqrt(speeds.clip(1e-12, 1)), cell.rates[order:]]),
+        prior=Prior(np.zeros(order), np.eye(order), cell.prior.noise),
+    )
+
+
+def interpolated(data: Data) -> Data:
+    """Records with their gaps bridged by straight lines: good enough to find a start from."""
+    if not data.missing:
+        return data
+
+    def bridged(signal: np.ndarray) -> np.ndarray:
+        filled, rows = signal.copy(), np.arange(len(signal))
+        for column in filled.T:
+            if (present := ~np.isnan(column)).any():
+                column[:] = np.interp(rows, rows[present], column[present])
+        return filled
+
+    return data.with_records([Record(*map(bridged, record)) for record in data.records])
 
 
 def _with_constant(x: Float[Array, "rows regressors"]) -> Float[Array, "rows features"]:

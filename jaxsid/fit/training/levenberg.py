@@ -15,11 +15,13 @@ from jaxsid.fit.training.sweep import Sums
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-16, 1e8
 # A start has converged once this many steps in a row each gain less than the tolerance.
 _STALLS = 3
+# The errors are nearly linear in the initial states, which so need less damping.
+_STATE_DAMPING = 1e-2
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The outputs' mean losses, weighted and summed, plus weight decay.
+    """The outputs' mean losses, weighted and summed, plus weight decay towards `anchor`.
 
     If `logarithmic`, their logarithms are summed instead: each output then counts by its relative
     error, and decay fades as the fit improves.
@@ -28,13 +30,14 @@ class Cost:
     weights: Float[np.ndarray, " outputs"]
     decay: Float[np.ndarray, " parameters"]
     logarithmic: bool = False
+    anchor: Float[np.ndarray, " parameters"] | float = 0.0
 
     def __call__(self, losses: np.ndarray, point: Point) -> float:
         if not np.isfinite(losses).all():
             return np.inf
         terms = np.log(losses + 1e-30) if self.logarithmic else losses
         with np.errstate(over="ignore"):
-            return float(self.weights @ terms + self.decay @ point.parameters**2)
+            return float(self.weights @ terms + self.decay @ (point.parameters - self.anchor) ** 2)
 
     def emphasis(self, losses: np.ndarray) -> Float[np.ndarray, " outputs"]:
         """The cost's derivative by each output's loss."""
@@ -108,7 +111,7 @@ def step(
     chosen = [attempts[index] for index in batch(waiting)]
     sums = objective.sums([a.point for a in chosen], [cost.emphasis(a.sums.losses) for a in chosen])
     systems = {
-        index: _System(own, attempts[index].point, cost.decay, moving, objective.rounding)
+        index: _System(own, attempts[index].point, cost, moving, objective.rounding)
         for index, own in zip(waiting, sums, strict=False)
     }
     growth = 2.0
@@ -141,13 +144,14 @@ class _System:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, sums: Sums, point: Point, decay: np.ndarray, moving: np.ndarray, rounding: float
+        self, sums: Sums, point: Point, cost: Cost, moving: np.ndarray, rounding: float
     ) -> None:
-        self.point, self.moving = point, np.flatnonzero(moving)
-        decay, known = decay[self.moving], len(point.parameters)
+        known, pull = len(point.parameters), cost.decay * (point.parameters - cost.anchor)
+        felt = (np.diagonal(sums.products)[:known] != 0) | (pull != 0)
+        self.point, self.moving = point, np.flatnonzero(moving & felt)
         rows = sums.products[self.moving].astype(float, copy=False)
-        self.matrix = rows[:, self.moving] + np.diag(decay)
-        self.gradient = rows[:, -1] + decay * point.parameters[self.moving]
+        self.matrix = rows[:, self.moving] + np.diag(cost.decay[self.moving])
+        self.gradient = rows[:, -1] + pull[self.moving]
         self.chunks = sums.by_chunk[..., known:-1].any(axis=(2, 3))
         own = sums.by_chunk[self.chunks].astype(float, copy=False)
         self.coupling, self.own_gradient = own[..., self.moving], own[..., -1]
@@ -183,14 +187,11 @@ class _System:
         return Point(parameters, starts), promised + change @ (added * change - self.gradient)
 
 
-_STATE_DAMPING = 1e-2
-import os
-
-_POWER = float(os.environ.get("POWER", 0))
-
-
 def _metric(diagonal: np.ndarray) -> np.ndarray:
-    if not len(diagonal):
-        return diagonal
-    typical = np.median(diagonal[diagonal > 0]) if (diagonal > 0).any() else 1.0
-    return typical * np.maximum(diagonal / typical, 1) ** _POWER
+    """How strongly each parameter is damped.
+
+    Damping all alike crawls when sensitivities span decades, and damping each by its own lets
+    idle weights run away. The geometric mean of the two did best.
+    """
+    typical = np.median(diagonal) if len(diagonal) else 1.0
+    return np.sqrt(typical * np.maximum(diagonal, typical))

@@ -53,8 +53,14 @@ class Observer:
         tuned = objective.model(attempt.point).cell
         assert isinstance(tuned, StateSpace)
         self.gain, self.starts = tuned.gain, attempt.point.starts
-        moments = np.asarray(moments, float) / moments[-1, -1]
-        mean = moments[-1, :-1]
-        covariance = _PRIOR_WIDENING * (moments[:-1, :-1] - np.outer(mean, mean))
+        mean, covariance, _ = state_statistics(moments)
+        covariance = _PRIOR_WIDENING * covariance
         noise = np.maximum(attempt.sums.losses, 100 * objective.rounding)
         return model.replaced(cell=replace(tuned, prior=Prior(mean, covariance, noise)))
+
+
+def state_statistics(moments: Float[np.ndarray, "hidden hidden"]) -> tuple[np.ndarray, ...]:
+    """From a pass's moments: the state's mean and covariance, and the mean square of its change."""
+    moments, size = np.asarray(moments, float) / moments[-1, -1], len(moments) // 2
+    mean = moments[-1, :size]
+    return mean, moments[:size, :size] - np.outer(mean, mean), moments[size:-1, size:-1]

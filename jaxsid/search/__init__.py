@@ -1,0 +1,1 @@
+"""The search across model families behind `identify`."""

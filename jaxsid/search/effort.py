@@ -1,0 +1,94 @@
+"""How much work each effort level spends. Work is counted, never timed, so a seed fixes the result."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxsid.data import Data
+from jaxsid.model.single import Model
+
+
+@dataclass(frozen=True)
+class Round:
+    """`steps` Levenberg-Marquardt steps on at most `rows` rows, cut into chunks of `chunk`.
+
+    `decay` is the weight decay times the number of rows. It falls from round to round, so each
+    candidate passes from smooth to flexible, and validation picks the point on that path.
+    """
+
+    steps: int
+    decay: float
+    chunk: int | None
+    rows: int
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: tuple[Round, ...]
+    work: float
+    folds: int
+    starts: int
+    most_units: int
+    most_members: int
+    refit: Round
+    wide: bool
+
+
+EFFORTS = {
+    "quick": Effort(
+        (Round(10, 20, 128, 3000), Round(12, 2, None, 3000), Round(25, 0.2, None, 6000)),
+        work=3e6,
+        folds=3,
+        starts=1,
+        most_units=8,
+        most_members=6,
+        refit=Round(6, 0, None, 30_000),
+        wide=False,
+    ),
+    "normal": Effort(
+        (
+            Round(12, 30, 128, 4000),
+            Round(15, 8, 512, 4000),
+            Round(20, 2, None, 6000),
+            Round(30, 0.5, None, 8000),
+            Round(45, 0.1, None, 12_000),
+            Round(60, 0.02, None, 20_000),
+        ),
+        work=45e6,
+        folds=4,
+        starts=3,
+        most_units=16,
+        most_members=16,
+        refit=Round(12, 0, None, 100_000),
+        wide=True,
+    ),
+    "thorough": Effort(
+        (
+            Round(20, 30, 128, 6000),
+            Round(25, 8, 512, 6000),
+            Round(40, 2, None, 8000),
+            Round(60, 0.5, None, 12_000),
+            Round(100, 0.1, None, 20_000),
+            Round(150, 0.02, None, 30_000),
+            Round(200, 0.005, None, 60_000),
+        ),
+        work=500e6,
+        folds=5,
+        starts=12,
+        most_units=32,
+        most_members=30,
+        refit=Round(25, 0, None, 300_000),
+        wide=True,
+    ),
+}
+
+
+def step_work(model: Model, data: Data) -> float:
+    """The work of one training step, in units of about a microsecond of one core."""
+    cell, outputs = model.cell.padded(), len(model.outputs)
+    pairs = zip(jax.tree.leaves(cell.trainable()), jax.tree.leaves(cell), strict=True)
+    size = sum(np.size(leaf) for mask, leaf in pairs if np.any(mask))
+    equations, state = outputs + cell.hidden_size, model.y_reach * outputs + cell.hidden_size
+    row = 0.6 + size * (1e-3 * equations + 2e-4 * state * equations**0.5) + 2e-5 * outputs * size**2
+    return 1500 + len(data) * row + 3e-5 * size**3

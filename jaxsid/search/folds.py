@@ -1,0 +1,100 @@
+"""Contiguous blocks to validate on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsid.data import Data, Record
+
+# Up to this many rows, every row is held out once. Longer records afford one split.
+_SHORT_ROWS = 2500
+_HELD_OUT = ((0.375, 0.5), (0.875, 1.0))
+_MOST_HELD_OUT_ROWS = 20_000
+_SHORTEST_PERIOD, _REPEAT_TOLERANCE = 400, 2e-3
+
+
+class Fold(NamedTuple):
+    """The held-out records begin with their warm-up rows, which are not scored."""
+
+    train: Data
+    held_out: Data
+
+
+def make_folds(data: Data, count: int, warmup: int) -> list[Fold]:
+    periods = data.with_records([part for record in data.records for part in _periods(record)])
+    records = periods.records
+    if len(periods) <= _SHORT_ROWS:
+        spans = [((index / count, (index + 1) / count),) for index in range(count)]
+    else:
+        spans = [_HELD_OUT]
+    if len(records) >= 2 * count and len(periods) / len(records) < 20 * count + 4 * warmup:
+        groups = [np.arange(len(records)) % count == index for index in range(len(spans))]
+        return [
+            Fold(
+                *(data.with_records([records[i] for i in np.flatnonzero(g)]) for g in (~held, held))
+            )
+            for held in groups
+        ]
+    return [_fold(periods, own, warmup) for own in spans]
+
+
+def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
+    """About `rows` rows at most, as a few long pieces from all over the data."""
+    if len(data) <= 1.25 * rows:
+        return data
+    length = rows // pieces
+    parts = [
+        Record(u[first : first + length], y[first : first + length])
+        for u, y in data.records
+        for first in range(0, max(len(y) - length // 2, 1), length)
+    ]
+    count = min(len(parts), round(rows * len(parts) / sum(len(part.y) for part in parts)))
+    return data.with_records([parts[int((i + 0.5) * len(parts) / count)] for i in range(count)])
+
+
+def _fold(data: Data, spans: tuple[tuple[float, float], ...], warmup: int) -> Fold:
+    """The same parts of every record are held out, so repeats of an experiment do not leak."""
+    train, held_out = [], []
+    for u, y in data.records:
+        kept = 0
+        for span in spans:
+            first, end = (round(fraction * len(y)) for fraction in span)
+            train.append(Record(u[kept:first], y[kept:first]))
+            first, kept = max(first - warmup, 0), end
+            held_out.append(Record(u[first:end], y[first:end]))
+        train.append(Record(u[kept:], y[kept:]))
+    long_enough = [[part for part in parts if len(part.y) > warmup] for parts in (train, held_out)]
+    fitted, judged = map(data.with_records, long_enough)
+    return Fold(fitted, at_most(judged, _MOST_HELD_OUT_ROWS, pieces=4))
+
+
+def _periods(record: Record) -> list[Record]:
+    """A record of a periodic input as one record per period, without the exact repeats."""
+    period = _period(record.u[: 2**18])
+    if period is None:
+        return [record]
+    parts = [Record(*(s[i : i + period] for s in record)) for i in range(0, len(record.y), period)]
+    tolerance = 1e-4 * np.nanstd(record.y, axis=0)
+    return parts[:1] + [
+        part
+        for last, part in zip(parts, parts[1:], strict=False)
+        if len(part.y) > period // 2
+        and not (np.abs(part.y - last.y[: len(part.y)]) <= tolerance).all()
+    ]
+
+
+def _period(u: np.ndarray) -> int | None:
+    rows = len(u)
+    if rows < 2 * _SHORTEST_PERIOD or not u.size:
+        return None
+    u = np.nan_to_num(u - np.nanmean(u, axis=0))
+    u = u / np.where(u.any(axis=0), u.std(axis=0), 1)
+    products = np.fft.irfft((abs(np.fft.rfft(u, 2 * rows, axis=0)) ** 2).sum(axis=1))[:rows]
+    energy = np.cumsum((u**2).sum(axis=1))
+    overlap = energy[::-1] + energy[-1] - np.concatenate([[0], energy[:-1]])
+    mismatch = (1 - 2 * products / np.maximum(overlap, 1e-300))[: rows // 2 + 1]
+    # A smooth input resembles itself at short lags without repeating.
+    repeats = (mismatch < _REPEAT_TOLERANCE**2) & (np.maximum.accumulate(mismatch) > 0.5)
+    if not repeats.any() or (first := int(repeats.argmax())) < _SHORTEST_PERIOD:
+        return None
+    return first + int(mismatch[first : first + first // 4].argmin())

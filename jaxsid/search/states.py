@@ -1,0 +1,116 @@
+"""State-space candidates: linear ones, and networks that start from them."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from jaxsid.cells.state_space import StateSpace
+from jaxsid.data import Data
+from jaxsid.fit.networks import with_more_units
+from jaxsid.fit.subspace import depths, subspace, whitened
+from jaxsid.fit.training.observer import state_statistics
+from jaxsid.model.info import Info
+from jaxsid.model.scaling import Scaling
+from jaxsid.model.single import Model
+from jaxsid.search.effort import Round
+from jaxsid.search.folds import at_most
+from jaxsid.search.lagged import Recipe
+from jaxsid.search.refining import refine
+from jaxsid.search.setting import Setting
+
+# Models are padded to these sizes, so that few programs are compiled.
+_ORDERS, UNITS = (4, 6, 8, 12, 16), 8
+_POLISH = Round(steps=8, decay=0, chunk=256, rows=4000)
+_STEEPNESS = (1.0, 0.5, 2.0)
+
+
+def orders(setting: Setting) -> list[int]:
+    outputs, effort = len(setting.data.outputs), setting.effort
+    if not effort.wide:
+        ladder = [1, 2, 4] if outputs <= 2 else [4, min(outputs + 2, 8)]
+    elif outputs == 1:
+        ladder = [1, 2, 3, 4, 6] + [5, 8] * (effort.starts > 3)
+    else:
+        ladder = [2, 4, outputs, outputs + 2, 2 * outputs, 8 if outputs > 2 else 3 * outputs]
+    channels = outputs + len(setting.delays)
+    most = min(_ORDERS[-1], max(len(setting.data) // (12 * channels), 1))
+    return sorted({min(order, most) for order in ladder})
+
+
+def linear_recipes(setting: Setting) -> Iterator[Recipe]:
+    """One per order and delay. Each keeps its results, which the networks start from."""
+    variants = [False, True] if setting.early != setting.delays else [False]
+    for order in orders(setting):
+        for early in variants if setting.effort.wide and order > 2 else variants[:1]:
+            if setting.table(0, 1, early).reach < setting.warmup:
+                fit = functools.cache(functools.partial(_linear, setting, order, early))
+                yield Recipe([f"linear state space {order}{' early' * early}"], fit)
+
+
+def network_recipes(setting: Setting, linear: list[Recipe]) -> Iterator[Recipe]:
+    """The most promising kinds come first, since expensive data afford only the first few."""
+    kinds = (
+        ["full", "wiener", "hammerstein"] if setting.effort.wide and setting.delays else ["full"]
+    )
+    for start in range(setting.effort.starts):
+        for kind in kinds if start % 3 == 0 else kinds[:1]:
+            for index, recipe in enumerate(linear):
+                labels = 3, start, kinds.index(kind), index
+                fit = functools.partial(
+                    _with_net, setting, recipe, kind, labels, _STEEPNESS[start % 3]
+                )
+                yield Recipe([f"{recipe.names[0].removeprefix('linear ')} {kind} {start}"], fit)
+
+
+def grown(model: Model, units: int, generator: np.random.Generator) -> Model:
+    """The same function with `units` units in all."""
+    cell = model.cell
+    assert isinstance(cell, StateSpace)
+    bare = cell.trimmed()[0]
+    larger = with_more_units(bare, units - len(bare.units.bias), generator)
+    return model.replaced(cell=larger.resized(cell.hidden_size, units))
+
+
+def _linear(setting: Setting, order: int, early: bool, data: Data) -> list[Model]:
+    table = setting.table(0, 1, early)._replace(reaches=None)
+    scaling, info, sample = Scaling.of(data), Info.of(data), at_most(data, 3 * _POLISH.rows)
+    padded = next(size for size in _ORDERS if size >= order)
+    results = []
+    for depth in depths(sample, order):
+        cell = subspace(sample, table.u, scaling, depth).realise(order).resized(padded, 0)
+        model = Model(cell, table, scaling, info)
+        horizon = "free" if setting.delays else 1
+        results.append(refine(model, model, data, _POLISH, horizon, setting, observe=False))
+    model, _, moments, value = min(results, key=lambda result: result.value)
+    assert isinstance(model.cell, StateSpace)
+    if not np.isfinite(value + moments.sum()):
+        return [model]
+    mean, *squares = state_statistics(moments)
+    leading = mean[:order], *(square[:order, :order] for square in squares)
+    return [
+        model.replaced(cell=whitened(model.cell.resized(order, 0), *leading).resized(padded, 0))
+    ]
+
+
+def _with_net(
+    setting: Setting,
+    linear: Recipe,
+    kind: str,
+    labels: tuple[int, ...],
+    steepness: float,
+    data: Data,
+) -> list[Model]:
+    (model,) = linear.fit(data)
+    assert isinstance(model.cell, StateSpace)
+    cell = model.cell.trimmed()[0]
+    order, room = cell.hidden_size, setting.most_parameters - cell.parameter_count
+    if kind == "wiener":
+        cell = replace(cell, rates=cell.rates * (np.arange(len(cell.rates)) >= order))
+    if kind == "hammerstein":
+        cell = replace(cell, sees=np.arange(len(cell.sees)) >= order)
+    units = UNITS if kind == "full" and labels[1] % 3 != 1 else UNITS // 2
+    units = int(np.clip(room / (cell.sees.sum() + 1 + np.count_nonzero(cell.rates)), 1, units))
+    cell = with_more_units(cell, units, setting.generator(*labels), steepness)
+    return [model.replaced(cell=cell.resized(model.cell.hidden_size, UNITS))]
