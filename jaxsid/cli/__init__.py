@@ -1,5 +1,7 @@
 """The command line: arguments and printing. JAX loads only once a command needs it."""
 
+import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -46,8 +48,23 @@ def _about(
 
 def main() -> None:
     """The `jaxsid` program."""
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
     enable_compile_cache()
-    run(sys.argv[1:])
+    try:
+        run(sys.argv[1:])
+    except SystemExit as stop:
+        # An interrupted compilation runs on in a thread, which crashes if Python shuts down.
+        if interrupted:
+            os._exit(int(stop.code or 0))
+        raise
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -1,8 +1,10 @@
 """What only a whole process shows."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from importlib.metadata import version
 
 import pytest
@@ -58,3 +60,19 @@ def test_a_closed_pipe_and_an_unusable_cache_are_quiet(program, plant):
     )
     os.close(writer)
     assert finished.stderr == ""
+
+
+@pytest.mark.skipif(signal.getsignal(signal.SIGINT) == signal.SIG_IGN, reason="Ctrl-C is ignored")
+def test_ctrl_c_during_compilation_exits_cleanly(tmp_path):
+    options = ["--example=linear", "--family=rbf", "--effort=thorough", f"--out={tmp_path}/set"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "jaxsid", "fit", *options],
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": ""},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert process.stderr.readline() == "Inputs: u\n"
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130 and not os.listdir(tmp_path)
