@@ -119,17 +119,20 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
                 sizes = _given(max_centres=self.max_centres, generations=self.iterations)
                 return fit_pareto_rbf(data, lags, horizon=self.horizon, key=key, **sizes)
             case "mlp":
-                untrained = mlp(data, lags, key=key, **_given(hidden=self.hidden))
+                network = mlp(data, lags, key=key, **_given(hidden=self.hidden))
+                if self.horizon != 1:
+                    # From random weights, longer horizons can stall in a poor local minimum.
+                    network = train(network, data, 1, iterations=self.iterations)
             case "rmlp":
-                untrained = rmlp(data, lags, key=key, **_given(hidden=self.hidden))
+                network = rmlp(data, lags, key=key, **_given(hidden=self.hidden))
             case "state-space":
                 sizes = _given(order=self.order, hidden=self.hidden)
-                untrained = state_space(data, lags=Lags(nb=1, nk=self.nk), key=key, **sizes)
+                network = state_space(data, lags=Lags(nb=1, nk=self.nk), key=key, **sizes)
             case _:
                 raise InputError(
                     f"family is one of {', '.join(_FAMILIES)} or a function, not {self.family!r}"
                 )
-        return train(untrained, data, self.horizon, iterations=self.iterations)
+        return train(network, data, self.horizon, iterations=self.iterations)
 
 
 def _given(**options: Any) -> dict[str, Any]:

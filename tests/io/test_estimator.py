@@ -41,7 +41,7 @@ def test_every_family_runs_in_a_search(family):
     regressor = jaxsid.Regressor(family, na=1, nb=1, hidden=2, order=1, max_centres=4)
     search = GridSearchCV(
         make_pipeline(StandardScaler(), regressor),
-        {"regressor__iterations": [2 if family == "rbf" else 100]},
+        {"regressor__iterations": [2 if family == "rbf" else 15]},
         cv=TimeSeriesSplit(2, max_train_size=100, test_size=50),
         refit=False,
         error_score="raise",

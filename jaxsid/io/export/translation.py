@@ -42,7 +42,7 @@ def _run(closed: Any, arguments: Sequence[Any]) -> list[Tensor]:
     values: dict[Any, Any] = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
     values |= zip(jaxpr.invars, arguments, strict=True)
 
-    def read(variable: Any) -> Tensor:
+    def read(variable: Any) -> Any:
         value = variable.val if isinstance(variable, Literal) else values[variable]
         is_key = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
         return value if is_key or isinstance(value, Symbolic) else np.asarray(value)
