@@ -121,8 +121,8 @@ def fit_pareto_rbf(
     centres = rows.candidates(candidates or len(rows.x), host_generator(key))
     slots = search.slots(len(centres))
     limits.check("entries of Gram matrices", population * slots**2, "lower max_centres")
-    width = width or choice.width * rows.natural_width
-    problem = rows.problem(centres, np.asarray(width), choice.linear, len(rows.x))
+    widths = choice.widths(table, rows, width)
+    problem = rows.problem(centres, widths[None], choice.linear, len(rows.x))
     ridge = choice.ridge * likeliest_ridge(problem, slots) if ridge is None else ridge
     problem = problem._replace(ridge=np.asarray(ridge, float))
     found = search_centres(key, problem, search, mesh=mesh, progress=progress)
@@ -144,7 +144,7 @@ def fit_pareto_rbf(
     sizes = found.masks.sum(axis=1)
     kept = kept[np.lexsort((errors[kept], sizes[kept]))]
     best = int(risks[kept].argmin())
-    details = {"width": float(width), "ridge": float(ridge), "candidates": len(centres)}
+    details = {"width": float(widths.min()), "ridge": float(ridge), "candidates": len(centres)}
     info = Info.of(data, warmup=warmup or 0, details=details)
     members = [Model(unstacked(cells, index), table, scaling, info) for index in kept]
     if validation != 0:

@@ -88,7 +88,7 @@ def greedy_rbf_path(
     # Axes of zeros change no distance, and let tables of like size share compiled programs.
     axes = bucket(table.size, 16)
     wide = Rows(pad_axis(rows.x, axes, axis=1), rows.y)
-    widths = np.asarray(width * rows.natural_width)
+    widths = np.asarray(width * rows.spread())
     problem = wide.problem(pad_axis(centres, axes, axis=1), widths, True, len(rows.x))
     ridges = np.array([likeliest_ridge(problem, max(sizes))])
     cells = to_numpy(greedy_cells(problem, ridges, np.array(sizes), slots))

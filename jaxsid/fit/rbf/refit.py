@@ -17,21 +17,21 @@ from jaxsid.progress import Progress
 
 class _Features(eqx.Module):
     centres: Float[Array, "centres regressors"]
-    width: Float[Array, ""]
+    widths: Float[Array, "1 regressors"]
 
     def __call__(self, x: Float[Array, "rows regressors"]) -> Float[Array, "rows features"]:
-        gaussians = gaussian_basis(x, self.centres, self.width)
+        gaussians = gaussian_basis(x, self.centres, self.widths)
         return jnp.concatenate([jnp.ones_like(x[:, :1]), x, gaussians], axis=1)
 
 
 def refitted(
     cells: RBF, wanted: np.ndarray, frame: Model, data: Data, ridge: float, progress: Progress
 ) -> RBF:
-    """The stacked cells, which share one width, the `wanted` ones fitted to all of `data`."""
+    """The stack with its `wanted` cells fitted to all of `data`. All centres share their widths."""
     used = cells.active & wanted[:, None]
     centres, columns = np.unique(cells.centres[used], axis=0, return_inverse=True)
     axes, outputs = centres.shape[1], cells.bias.shape[1]
-    design = _Features(pad_axis(centres, bucket(len(centres), 64)), np.asarray(cells.widths.max()))
+    design = _Features(pad_axis(centres, bucket(len(centres), 64)), cells.widths[0, :1])
     size = BLOCK_ROWS * (8 if len(data) > 8 * BLOCK_ROWS * len(data.records) else 1)
     total = sum(len(range(frame.reach, len(y), size)) for _, y in data.records)
 

@@ -56,10 +56,9 @@ class Rows(NamedTuple):
         thinned = np.linspace(0, len(x) - 1, min(len(x), most)).astype(int)
         return Rows(x[thinned], y[thinned])
 
-    @property
-    def natural_width(self) -> float:
-        """The root mean square distance of the rows from their mean."""
-        return float(np.sqrt(self.x.var(axis=0).sum())) or 1.0
+    def spread(self, relevance: np.ndarray | float = 1.0) -> float:
+        """The root mean square distance of the rows from their mean, with the axes so weighted."""
+        return float(np.sqrt((self.x.var(axis=0) * relevance**2).sum())) or 1.0
 
     def candidates(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """Up to `count` distinct rows, drawn at random and left in their order."""

@@ -9,7 +9,7 @@ from jaxsid.fit.rbf.rows import excerpt
 from jaxsid.lags import Lags
 from jaxsid.model.scaling import Scaling
 
-_ORDERS = ((1, 1), (2, 1), (2, 2), (3, 2), (3, 3), (4, 4), (6, 6), (9, 9), (1, 4), (2, 8), (0, 12))
+_ORDERS = ((1, 1), (2, 1), (2, 2), (3, 2), (3, 3), (4, 4), (6, 6), (9, 9), (1, 4), (3, 16), (0, 16))
 _LONGEST_DELAY = 200
 _MOST_REGRESSORS, _ROWS_PER_REGRESSOR = 48, 8
 _DELAY_ROWS, _DELAY_ORDER = 4096, 4

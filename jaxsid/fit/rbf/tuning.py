@@ -1,5 +1,6 @@
 """Lags, width, ridge and linear part, chosen by how greedy networks do on held-out samples."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,20 +19,44 @@ from jaxsid.precision import host_generator, pad_axis, to_numpy
 from jaxsid.progress import Progress
 
 _ROWS, _CANDIDATES, _SLOTS = 4096, 192, 48
-_WIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 _RIDGES = np.array([0.1, 3, 100])
 _SIZE_SHARES = np.array([1 / 16, 1 / 4, 1 / 2, 1])
-# How many of the best tables at the middle width go on to try the other widths.
-_FINALISTS = 3
+# Each stage varies one field of the best choice so far.
+_SHAPES = (("width", (0.35, 0.8, 5.0)), ("fading", (0.25, 1.0)), ("balance", (0.3, 3.0)))
+_FINALISTS = 4
+# The least that an axis counts. Widths stay finite, so that training can still move them.
+_FAINTEST = 1e-3
 
 
 class Choice(NamedTuple):
-    """`width` is a multiple of the rows' natural width, and `ridge` of the likeliest ridge."""
+    """A table, and how Gaussians see its regressors.
+
+    `width` is a multiple of the regressors' spread, and `ridge` of the likeliest ridge. Each older
+    sample of a channel counts `fading` times the one before, and inputs count `balance` times
+    outputs. So a long memory can serve the linear part without diluting the Gaussians.
+    """
 
     table: int
-    width: float = 1.0
+    width: float = 2.0
+    fading: float = 0.6
+    balance: float = 1.0
     linear: bool = True
     ridge: float = 1.0
+
+    def widths(self, table: Regressors, rows: Rows, given: float | None) -> np.ndarray:
+        """A width for each regressor: the user's, if one is `given`."""
+        if given is not None:
+            return np.full(table.size, float(given))
+        relevance = np.concatenate(
+            [self.fading ** _ages(table.y), self.balance * self.fading ** _ages(table.u)]
+        )
+        relevance = np.maximum(relevance, _FAINTEST)
+        return self.width * rows.spread(relevance) / relevance
+
+
+def _ages(taps: Taps) -> np.ndarray:
+    """How many newer samples of its channel each tap has."""
+    return np.arange(len(taps.channel)) - np.searchsorted(taps.channel, taps.channel)
 
 
 @dataclass(frozen=True)
@@ -51,27 +76,31 @@ class Tuner:
     key: Any
 
     def choose(self, progress: Progress) -> Choice:
-        """Every table at one width, then the best few at every width, then no linear part."""
-        widths = _WIDTHS if self.width is None else (1.0,)
-        start = Choice(0, linear=self.linear is not False)
-        if len(self.tables) * len(widths) == 1 and None not in (self.ridge, self.linear):
-            return start
+        """Every table, then each setting in turn, then the best few tables again."""
+        best = Choice(0, linear=self.linear is not False)
+        if len(self.tables) == 1 and None not in (self.width, self.ridge, self.linear):
+            return best
         rows = self._rows()
-        total = len(rows) + min(len(rows), _FINALISTS) * (len(widths) - 1)
-        total += len(widths) * (self.linear is None)
+        stages = [[{name: v} for v in values] for name, values in _SHAPES if self.width is None]
+        bounded = [{"linear": False}, {"linear": False, "width": 1.0, "fading": 1.0}]
+        last = bounded[: 1 if self.width else 2] * (self.linear is None)
+        total = len(rows) + sum(map(len, [*stages, last])) + min(len(rows), _FINALISTS)
         results: dict[Choice, tuple[float, float]] = {}
+        done = itertools.count(1)
 
-        def ranked(choices: list[Choice]) -> list[Choice]:
+        def ranked(changes: list[dict[str, Any]]) -> list[Choice]:
+            choices = [best._replace(**change) for change in changes]
             for choice in choices:
                 if choice not in results:
                     results[choice] = self._trial(choice, rows)
-                    progress("choosing lags and width", len(results), total)
+                progress("choosing lags and width", next(done), total)
             return sorted(choices, key=lambda choice: results[choice][0])
 
-        finalists = ranked([start._replace(table=index) for index in rows])[:_FINALISTS]
-        best = ranked([choice._replace(width=w) for choice in finalists for w in widths])[0]
-        if self.linear is None:
-            best = ranked([best, *(best._replace(width=w, linear=False) for w in widths)])[0]
+        finalists = ranked([{"table": index} for index in rows])[:_FINALISTS]
+        for changes in [*stages, [{"table": choice.table} for choice in finalists], last]:
+            best = min(results, key=lambda choice: results[choice][0])
+            ranked(changes)
+        best = min(results, key=lambda choice: results[choice][0])
         return best._replace(ridge=results[best][1])
 
     def _rows(self) -> dict[int, Rows]:
@@ -90,11 +119,10 @@ class Tuner:
 
     def _trial(self, choice: Choice, all_rows: dict[int, Rows]) -> tuple[float, float]:
         """The least risk among greedy networks of a few sizes and ridges, and the ridge it had."""
-        frame, places = self._frame(self.tables[choice.table])
-        rows = all_rows[choice.table]
-        width = self.width or choice.width * rows.natural_width
+        table, rows = self.tables[choice.table], all_rows[choice.table]
+        frame, places = self._frame(table)
         x, widths = np.zeros((len(rows.x), frame.regressors.size)), np.full(len(places), np.inf)
-        x[:, places], widths[places] = rows.x, width
+        x[:, places], widths[places] = rows.x, choice.widths(table, rows, self.width)
         rows, longest = Rows(x, rows.y), max(len(other.x) for other in all_rows.values())
         count = min(_CANDIDATES, longest)
         centres = np.resize(rows.candidates(count, host_generator(self.key)), (count, len(places)))
@@ -111,7 +139,9 @@ class Tuner:
             for course in (self.held_out, self.whole)
         )
         risks = risk(held_out, whole, runs_away(frame, cells, len(self.whole.u)))
-        return float(risks.min()), float(_RIDGES[risks.argmin() // len(sizes)])
+        # On few held-out samples, a larger table must win clearly.
+        handicap = 1 + table.size / len(self.held_out.u)
+        return float(risks.min()) * handicap, float(_RIDGES[risks.argmin() // len(sizes)])
 
     def _frame(self, table: Regressors) -> tuple[Model, np.ndarray]:
         """A model of the one shape that holds every table, and which of its regressors are real.

@@ -1,0 +1,150 @@
+"""The search for centres beside pymoo's NSGA-II; with a data folder, default fits' test errors.
+
+Both sides get the same problem, operators, first-population rule and number of evaluations, and
+neither starts from greedy selection. Our time includes building the Gram matrix; pymoo's does not.
+"""
+
+import statistics
+import sys
+from collections.abc import Callable
+
+import numpy as np
+from pymoo.algorithms.moo.nsga2 import NSGA2
+from pymoo.core.problem import Problem
+from pymoo.core.repair import Repair
+from pymoo.indicators.hv import HV
+from pymoo.operators.crossover.ux import UniformCrossover
+from pymoo.operators.mutation.bitflip import BitflipMutation
+from pymoo.optimize import minimize
+from scipy.linalg.lapack import dposv
+
+import jaxsid
+from experiments.benchmarks import harness
+from jaxsid.fit import rbf
+from jaxsid.tables import Table
+
+ROWS, CANDIDATES, MAX_CENTRES, POPULATION, GENERATIONS = 1000, 500, 48, 200, 50
+WIDTH, RIDGE, CROSSOVER_RATE, SEEDS = 1.0, 0.01, 0.9, 5
+REFERENCE = np.array([MAX_CENTRES + 1, 0.0, 50.0])
+
+Solver = Callable[[np.ndarray], tuple[np.ndarray, float]]
+
+
+def regression() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Regressors, targets and candidate centres from system (7) of Kondo et al."""
+    generator = np.random.default_rng(0)
+    u, y = generator.uniform(-1, 1, ROWS + 3), generator.normal(0, 0.1, ROWS + 3)
+    for t in range(3, len(y)):
+        a, b, c = y[t - 1], y[t - 2], y[t - 3]
+        y[t] += (a * b * c * u[t - 2] * (c - 1) + u[t - 1]) / (1 + b**2 + c**2)
+    x = np.column_stack([y[2:-1], y[1:-2], y[:-3], u[2:-1], u[1:-2]])
+    return x, y[3:], x[generator.permutation(ROWS)[:CANDIDATES]]
+
+
+def ours(x: np.ndarray, y: np.ndarray, centres: np.ndarray, seed: int) -> np.ndarray:
+    problem = rbf.make_problem(x, y, centres, WIDTH, ridge=RIDGE, linear=False)
+    search = rbf.Search(
+        POPULATION, GENERATIONS, MAX_CENTRES, crossover_rate=CROSSOVER_RATE, greedy=False
+    )
+    return rbf.search_centres(seed, problem, search).objectives
+
+
+def numpy_solvers(x: np.ndarray, y: np.ndarray, centres: np.ndarray) -> dict[str, Solver]:
+    """Two ways from the columns used, the bias first, to their ridge weights and MSE."""
+    distances = ((x[:, None] - centres[None]) ** 2).sum(axis=2)
+    design = np.asfortranarray(
+        np.column_stack([np.ones(len(x)), np.exp(-distances / 2 / WIDTH**2)])
+    )
+    gram, correlations, energy = design.T @ design, design.T @ y, y @ y
+    gram[1:, 1:] += RIDGE * np.eye(len(centres))
+
+    def by_lstsq(columns: np.ndarray) -> tuple[np.ndarray, float]:
+        own = design[:, columns]
+        system = np.vstack([own, np.sqrt(RIDGE) * np.eye(len(columns))[1:]])
+        weights = np.linalg.lstsq(system, np.pad(y, (0, len(columns) - 1)))[0]
+        return weights, np.mean((own @ weights - y) ** 2)
+
+    def by_gram(columns: np.ndarray) -> tuple[np.ndarray, float]:
+        own = correlations[columns]
+        weights = dposv(gram[columns[:, None], columns], own)[1]
+        return weights, (energy - weights @ own - RIDGE * weights[1:] @ weights[1:]) / len(y)
+
+    return {"pymoo, lstsq": by_lstsq, "pymoo, Gram matrix": by_gram}
+
+
+class Networks(Problem):
+    def __init__(self, solver: Solver) -> None:
+        super().__init__(n_var=CANDIDATES, n_obj=3, xl=0, xu=1, vtype=bool)
+        self.solver = solver
+
+    def _evaluate(self, x: np.ndarray, out: dict, *args: object, **kwargs: object) -> None:
+        solved = [self.solver(np.flatnonzero(row)) for row in np.insert(x, 0, True, axis=1)]
+        out["F"] = np.array([(len(w) - 1, np.log(mse), np.abs(w).sum()) for w, mse in solved])
+
+
+class DropAtRandom(Repair):
+    def __init__(self, generator: np.random.Generator) -> None:
+        super().__init__()
+        self.generator = generator
+
+    def _do(self, problem: Problem, X: np.ndarray, **kwargs: object) -> np.ndarray:
+        for row in np.flatnonzero(X.sum(axis=1) > MAX_CENTRES):
+            X[row, self.generator.permutation(np.flatnonzero(X[row]))[MAX_CENTRES:]] = False
+        return X
+
+
+def theirs(solver: Solver, seed: int) -> np.ndarray:
+    generator = np.random.default_rng(seed)
+    shares = np.linspace(1, MAX_CENTRES, POPULATION)[:, None] / CANDIDATES
+    algorithm = NSGA2(
+        pop_size=POPULATION,
+        sampling=generator.random((POPULATION, CANDIDATES)) < shares,
+        crossover=UniformCrossover(prob=CROSSOVER_RATE),
+        mutation=BitflipMutation(prob=1.0, prob_var=1 / CANDIDATES),
+        repair=DropAtRandom(generator),
+    )
+    # pymoo counts the first population as a generation.
+    result = minimize(Networks(solver), algorithm, ("n_gen", GENERATIONS + 1), seed=seed)
+    return result.pop.get("F")
+
+
+def measured(job: Callable[[int], np.ndarray]) -> tuple[float, float, float]:
+    """Seconds for a first call, and the median seconds and hypervolume over the seeds after it."""
+    cold = harness.timed(lambda: job(SEEDS))[0]
+    runs = [harness.timed(lambda seed=seed: job(seed)) for seed in range(SEEDS)]
+    volumes = [float(HV(ref_point=REFERENCE).do(objectives)) for _, objectives in runs]
+    return cold, statistics.median(seconds for seconds, _ in runs), statistics.median(volumes)
+
+
+def against_pymoo() -> Table:
+    task = regression()
+    results = {"jaxsid": measured(lambda seed: ours(*task, seed))}
+    for name, solver in numpy_solvers(*task).items():
+        results[name] = measured(lambda seed, solver=solver: theirs(solver, seed))
+    rows = [
+        (name, cold, warm, warm / results["jaxsid"][1], volume)
+        for name, (cold, warm, volume) in results.items()
+    ]
+    caption = (
+        f"{ROWS} rows, {CANDIDATES} candidates, at most {MAX_CENTRES} centres, population "
+        f"{POPULATION}, {GENERATIONS} generations; medians of {SEEDS} seeds"
+    )
+    return Table(("search", "cold s", "warm s", "times ours", "hypervolume"), rows, caption)
+
+
+def default_fits(folder: str) -> Table:
+    rows = []
+    for name, entry in harness.data_sets(folder).items():
+        train = entry.train()
+        seconds, front = harness.timed(
+            lambda train=train, entry=entry: jaxsid.fit_pareto_rbf(train, warmup=entry.window)
+        )
+        errors = entry.test_errors(front)
+        rows += [(name, *item, seconds, front.best.structure) for item in errors.items()]
+    return Table(("set", "record", "free-run RMSE", "fit s", "best"), rows, "Default settings")
+
+
+if __name__ == "__main__":
+    print(against_pymoo())
+    if len(sys.argv) > 1:
+        print(default_fits(sys.argv[1]))
