@@ -89,7 +89,7 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
             other if array is None else array for array, other in zip(arrays, others, strict=True)
         ]
         args, kwargs = jax.tree.unflatten(structure, leaves)
-        return function(*args, **kwargs)
+        return function(*args, **kwargs)  # pyright: ignore[reportCallIssue]
 
     rebuilt.__name__ = function.__name__
     compiled = jax.jit(rebuilt, static_argnums=0)
