@@ -4,9 +4,13 @@ Both sides get the same problem, operators, first-population rule and number of 
 neither starts from greedy selection. Our time includes building the Gram matrix; pymoo's does not.
 """
 
+# pymoo and LAPACK's wrappers have no type annotations, and the inferred ones are wrong.
+# pyright: reportArgumentType=false, reportAttributeAccessIssue=false
+
 import statistics
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from pymoo.algorithms.moo.nsga2 import NSGA2
@@ -62,7 +66,7 @@ def numpy_solvers(x: np.ndarray, y: np.ndarray, centres: np.ndarray) -> dict[str
         own = design[:, columns]
         system = np.vstack([own, np.sqrt(RIDGE) * np.eye(len(columns))[1:]])
         weights = np.linalg.lstsq(system, np.pad(y, (0, len(columns) - 1)))[0]
-        return weights, np.mean((own @ weights - y) ** 2)
+        return weights, float(np.mean((own @ weights - y) ** 2))
 
     def by_gram(columns: np.ndarray) -> tuple[np.ndarray, float]:
         own = correlations[columns]
@@ -104,7 +108,7 @@ def theirs(solver: Solver, seed: int) -> np.ndarray:
         repair=DropAtRandom(generator),
     )
     # pymoo counts the first population as a generation.
-    result = minimize(Networks(solver), algorithm, ("n_gen", GENERATIONS + 1), seed=seed)
+    result: Any = minimize(Networks(solver), algorithm, ("n_gen", GENERATIONS + 1), seed=seed)
     return result.pop.get("F")
 
 

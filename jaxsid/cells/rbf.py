@@ -44,7 +44,7 @@ def gaussians(x: Float[Array, " axes"], centres: Array, widths: Array) -> Float[
 
 
 @kernel
-def _basis(x: Array, centres: Array, widths: Array) -> Array:
+def _basis(x: Array, centres: Array, widths: Any) -> Array:
     return jnp.vectorize(lambda point: gaussians(point, centres, widths), signature="(a)->(c)")(x)
 
 

@@ -104,7 +104,7 @@ def fit_pareto_rbf(
 
     def courses(lead: int, rows: int) -> tuple[Course, Course]:
         return (
-            Course.of(held_out(lead), lead, horizon, rows, "the held-out samples"),
+            Course.of(held_out(lead), lead, horizon, rows, "the held-out samples (see validation)"),
             Course.of(data, lead, horizon, rows, "the records"),
         )
 

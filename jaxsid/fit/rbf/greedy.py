@@ -40,7 +40,7 @@ def greedy_order(problem: Problem, steps: int) -> Int[Array, " steps"]:
 
 @kernel
 def greedy_cells(
-    problem: Problem, ridges: Float[Array, " ridges"], sizes: Int[Array, " sizes"], slots: int
+    problem: Problem, ridges: Float[Any, " ridges"], sizes: Int[Any, " sizes"], slots: int
 ) -> RBF:
     """The greedy network of each size under each ridge in turn, as one stack of cells."""
 

@@ -76,11 +76,8 @@ class Course(NamedTuple):
     def residuals(self, frame: Model, cells: RBF) -> Float[np.ndarray, "cells time outputs"]:
         """Scaled errors of the stacked `cells`, each in `frame`'s place; 0 where not scored."""
         stack = (len(cells.bias), self.slots)
-        state = State(
-            np.zeros((*stack, frame.u_reach, self.u.shape[1])),
-            np.zeros((*stack, frame.y_reach, self.seen.shape[1])),
-            np.zeros((*stack, 0)),
-        )
+        shapes = (frame.u_reach, self.u.shape[1]), (frame.y_reach, self.seen.shape[1]), (0,)
+        state = State._make(np.zeros(stack + shape) for shape in shapes)
         runs = []
         for first in range(0, len(self.u), _BLOCK_ROWS):
             u, seen = (pad_axis(s[first : first + _BLOCK_ROWS], _BLOCK_ROWS) for s in self[:2])

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,10 +150,10 @@ class Tuner:
         The others have infinite width and no slope, so all trials share their compiled programs.
         """
         sides, places = [], []
-        for side in (0, 1):
-            taps, count = table[side], max(len(other[side].lag) for other in self.tables)
+        for side, newest in ((attrgetter("y"), 1), (attrgetter("u"), 0)):
+            taps, count = side(table), max(len(side(other).lag) for other in self.tables)
             sides.append(
-                Taps(pad_axis(taps.lag, count, value=1 - side), pad_axis(taps.channel, count))
+                Taps(pad_axis(taps.lag, count, value=newest), pad_axis(taps.channel, count))
             )
             places.append(np.arange(count) < len(taps.lag))
         frame = frame_of(Regressors(*sides), self.scaling).replaced(
