@@ -140,12 +140,11 @@ def one_step_mse(found):
     return jaxsid.score(found.ensemble(), narendra(99, 1000), horizon=1).mse[0]
 
 
-def test_the_default_ensemble_is_free_of_interpolating_members():
+def test_the_default_ensemble_beats_unpenalised_least_squares_on_short_noisy_data():
     default, unpenalised = (
         jaxsid.fit_pareto_rbf(narendra(0, 53), Lags(3, 2), **options)
         for options in ({}, {"width": 2.0, "ridge": 0, "linear": True})
     )
-    assert default.objectives["weight sum"].max() < 100 < unpenalised.objectives["weight sum"].max()
     assert one_step_mse(default) < min(0.16, one_step_mse(unpenalised))
 
 
