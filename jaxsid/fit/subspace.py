@@ -42,7 +42,7 @@ class Subspace(NamedTuple):
         gain = _regress(residuals[:, :order], residuals[:, order:]).T
         weights, bias = solution[:-1].T.copy(), solution[-1]
         a, c = weights[:order, :order], weights[order:, :order]
-        a[:] = _stabilised(a)
+        a[:] = stabilised(a)
         if np.abs(np.linalg.eigvals(a - gain @ c)).max() >= 1:
             gain = 0 * gain
         changes = np.linalg.norm((causes @ solution)[:, :order] - x, axis=0)
@@ -142,11 +142,14 @@ def _regress(effects: np.ndarray, causes: np.ndarray) -> np.ndarray:
     return np.linalg.lstsq(causes, effects, rcond=1e-9)[0]
 
 
-def _stabilised(a: Float[np.ndarray, "states states"]) -> Float[np.ndarray, "states states"]:
+def stabilised(
+    a: Float[np.ndarray, "states states"], largest: float = _LARGEST_POLE
+) -> Float[np.ndarray, "states states"]:
+    """The matrix with its poles beyond `largest` reflected inwards."""
     poles, modes = np.linalg.eig(a)
     radii = np.abs(poles)
-    if radii.max() <= _LARGEST_POLE:
+    if radii.max() <= largest:
         return a
-    outside = radii > _LARGEST_POLE
-    poles[outside] *= np.minimum(1 / radii[outside], _LARGEST_POLE) / radii[outside]
+    outside = radii > largest
+    poles[outside] *= np.minimum(1 / radii[outside], largest) / radii[outside]
     return (modes * poles @ np.linalg.pinv(modes)).real

@@ -46,16 +46,22 @@ class Entry:
 
 
 def errors_of(model: AbstractModel, data: Data, setting: Setting) -> Errors:
-    """Errors over the outputs' spreads, a row per sample. Unscored is NaN, and diverged infinite."""
+    """Errors over the outputs' spreads, a row per measured sample. Unscored is NaN, and diverged infinite."""
     runs = run_records(model, data, setting.horizon, setting.warmup)
-    parts = [
-        np.where(
-            run.predicted[:, None], np.where(np.isnan(run.y), np.inf, run.y) - record.y, np.nan
-        )
-        for run, record in zip(runs, data.records, strict=True)
-    ]
+    y, measured = (np.concatenate([each.y for each in parts]) for parts in (runs, data.records))
+    predicted = np.concatenate([run.predicted for run in runs])
     with np.errstate(over="ignore"):
-        return np.concatenate(parts) / setting.spread
+        errors = (np.where(np.isnan(y), np.inf, y) - measured) / setting.spread
+    return np.where(predicted[:, None], errors, np.nan)[~np.isnan(measured).all(axis=1)]
+
+
+def correlation_time(errors: Errors) -> float:
+    """How many of these errors say as much as one independent error, for the typical output."""
+    filled = np.nan_to_num(errors, posinf=0, neginf=0)
+    products = np.fft.irfft(abs(np.fft.rfft(filled, 2 * len(filled), axis=0)) ** 2, axis=0)
+    correlations = products[: len(filled)] / (products[0] + 1e-300)
+    times = 2 * (correlations * np.cumprod(correlations > 0, axis=0)).sum(axis=0) - 1
+    return float(np.median(times))
 
 
 @np.errstate(all="ignore")

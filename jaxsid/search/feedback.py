@@ -64,7 +64,7 @@ def excitation(data: Data, index: int) -> Excitation:
     held = 0 < len(moves) < 0.6 * len(u) and np.median(moves) > 0.4
     white = left(memory) > 0.95 * chance(memory)
     # Between a setpoint's steps a controller still shows, which the median sees and the mean not.
-    governed = typical(order, 0, order) < 5 * _DETERMINED * typical(order, 1, order)
+    governed = typical(order, 0, order) < _DETERMINED * typical(order, 1, order)
     foreseen = left(memory, 1, memory) < (1 - _HARMLESS) * chance(memory * outputs) * left(memory)
     open_loop = bool(held or white or not (governed or foreseen))
     determined = left(order, 0, order) < _DETERMINED * left(order, 1, order)

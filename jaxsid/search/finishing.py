@@ -87,7 +87,7 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
 
 def _final(entry: Entry, rank: int, setting: Setting, trial: Trial, refit: bool) -> Model:
     """The entry's model of that rank among the folds, refitted unless that makes it worse."""
-    plan = replace(setting.effort.refit, decay=entry.decay)
+    plan = setting.adapted(replace(setting.effort.refit, decay=entry.decay))
     sample = at_most(setting.data, plan.rows)
 
     def error(model: Model) -> float:
@@ -105,8 +105,6 @@ def _final(entry: Entry, rank: int, setting: Setting, trial: Trial, refit: bool)
         if entry.build:
             again = entry.build(at_most(data, plan.rows))
         else:
-            if setting.horizon != "free":
-                plan = replace(plan, chunk=max(4 * setting.horizon, 64))
             again = refine(model, entry.anchors[fold], data, plan, entry.horizon, setting).model
         exact = entry.error < 2 * EXACT
         if error(again) <= 1.05 * errors[fold] and (exact or trial.passes(again)):

@@ -18,6 +18,14 @@ class Fold(NamedTuple):
 
     train: Data
     held_out: Data
+    long_runs: tuple[Record, ...] = ()
+
+    def with_long_runs(self) -> Data:
+        """The held-out blocks, and the same again at the end of free runs from far before them.
+
+        Drift and slow instability do not show within a block.
+        """
+        return self.held_out.with_records(self.held_out.records + self.long_runs)
 
 
 def make_folds(data: Data, count: int, warmup: int) -> list[Fold]:
@@ -54,18 +62,24 @@ def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
 
 def _fold(data: Data, spans: tuple[tuple[float, float], ...], warmup: int) -> Fold:
     """The same parts of every record are held out, so repeats of an experiment do not leak."""
-    train, held_out = [], []
+    train, held_out, long_runs = [], [], []
     for u, y in data.records:
         kept = 0
         for span in spans:
             first, end = (round(fraction * len(y)) for fraction in span)
             train.append(Record(u[kept:first], y[kept:first]))
-            first, kept = max(first - warmup, 0), end
+            lead, kept = max(first - _MOST_HELD_OUT_ROWS, 0), end
+            end = min(end, first + _MOST_HELD_OUT_ROWS)
+            if first > lead + 2 * warmup and not np.isnan(u[lead:first]).any():
+                unseen = y[lead:end].copy()
+                unseen[warmup : first - lead] = np.nan
+                long_runs.append(Record(u[lead:end], unseen))
+            first = max(first - warmup, 0)
             held_out.append(Record(u[first:end], y[first:end]))
         train.append(Record(u[kept:], y[kept:]))
     long_enough = [[part for part in parts if len(part.y) > warmup] for parts in (train, held_out)]
     fitted, judged = map(data.with_records, long_enough)
-    return Fold(fitted, at_most(judged, _MOST_HELD_OUT_ROWS, pieces=4))
+    return Fold(fitted, at_most(judged, 2 * _MOST_HELD_OUT_ROWS, pieces=4), tuple(long_runs[:10]))
 
 
 def _periods(record: Record) -> list[Record]:

@@ -73,7 +73,8 @@ def polynomial_recipes(setting: Setting) -> Iterator[Recipe]:
             def fit(data: Data, table: Regressors = table, degree: int = degree) -> list[Model]:
                 return [_shared(m, setting) for m in polynomial_path(data, table, degree, sizes)]
 
-            yield Recipe([f"polynomial {name} degree {degree} terms {size}" for size in sizes], fit)
+            names = [f"polynomial {name} degree {degree} terms {size}" for size in sizes]
+            yield Recipe(names, fit, _linear_as_arx if "arx" in setting.families else Model.trimmed)
 
 
 def rbf_recipes(setting: Setting) -> Iterator[Recipe]:
@@ -162,3 +163,8 @@ def _as_arx(model: Model) -> Model:
     table = np.zeros((len(cell.terms), model.regressors.size + 1))
     np.add.at(table, (np.arange(len(table))[:, None], cell.terms[..., 0]), cell.coefficients)
     return model.replaced(cell=Linear(table[:, :-1], table[:, -1]))
+
+
+def _linear_as_arx(model: Model) -> Model:
+    assert isinstance(model.cell, Polynomial)
+    return _as_arx(model) if model.cell.degree <= 1 and len(model.outputs) == 1 else model.trimmed()

@@ -53,7 +53,8 @@ def race(setting: Setting, pool: list[Entry], checkpoint: Checkpoint) -> Generat
         for number, plan in enumerate(effort.rounds):
             if not field or min(entry.error for entry in pool) < 2 * EXACT:
                 return
-            shares = [3, 2] + [1.5] * (len(effort.rounds) - 2)
+            plan = setting.adapted(plan)
+            shares = [2] + [1] * (len(effort.rounds) - 1)
             allowance = (effort.work - spent) * shares[number] / sum(shares[number:])
             if number >= 3:
                 _grow(field[:2], setting, number)
@@ -120,8 +121,6 @@ def _afford(
     steps = int(np.clip(allowance / each[:2].sum() - _OVERHEAD_STEPS, 5, plan.steps))
     works = each * (steps + _OVERHEAD_STEPS)
     count = max(2, int(np.sum(np.cumsum(works) <= allowance)))
-    if setting.horizon != "free":
-        plan = replace(plan, chunk=min(plan.chunk or 2**30, max(4 * setting.horizon, 64)))
     return field[:count], replace(plan, steps=steps), works[:count].tolist()
 
 
@@ -134,7 +133,7 @@ def _advance(
     checkpoint: Checkpoint,
     stop: threading.Event,
 ) -> tuple[Any, ...]:
-    entry, (train, held_out) = runner.latest, setting.folds[fold]
+    entry, train = runner.latest, setting.folds[fold].train
     label, model = f"{number} {fold} {entry.lineage}", entry.models[fold]
     if (stored := checkpoint.get(label, model)) is None:
         same_chunks = runner.layout == _layout(plan, setting)
@@ -144,7 +143,7 @@ def _advance(
         )[:2]
         if not stop.is_set():
             checkpoint.put(label, *stored)
-    return *stored, errors_of(stored[0], held_out, setting), _layout(plan, setting)
+    return *stored, errors_of(stored[0], setting.judged[fold], setting), _layout(plan, setting)
 
 
 def _layout(plan: Round, setting: Setting) -> Any:
@@ -175,7 +174,8 @@ def _survivors(field: Sequence[_Runner], number: int) -> list[_Runner]:
         return [runner for runner in ranked if runner.outlook < 3 * ranked[0].least]
     # Early errors say little across kinds, so the leader of each goes on.
     leaders = {runner.kind: runner for runner in reversed(ranked)}.values()
-    return list(dict.fromkeys([*ranked[:3], *(r for r in ranked if r in leaders), *ranked]))
+    order = list(dict.fromkeys([*ranked[:3], *(r for r in ranked if r in leaders), *ranked]))
+    return order[: max(len(field) * 3 // 5, 4)]
 
 
 def _grow(leaders: Sequence[_Runner], setting: Setting, number: int) -> None:

@@ -16,6 +16,7 @@ from jaxsid.search.folds import at_most
 from jaxsid.search.setting import Setting
 
 _TOLERANCE, _OBSERVER_STEPS = 2e-5, 3
+_STATE_DECAY, _PINNED = 5.0, 1e12
 
 
 class Refined(NamedTuple):
@@ -36,7 +37,6 @@ def refine(
     setting: Setting,
     starts: Any = None,
     stop: threading.Event | None = None,
-    observe: bool = True,
 ) -> Refined:
     """Train on the sum of the outputs' log errors. `starts` come from a round on the same chunks."""
     data = at_most(data, plan.rows)
@@ -50,24 +50,28 @@ def refine(
         chunk=plan.chunk and max(plan.chunk, len(data) // (15 if capacity < 8000 else 120)),
         capacity=capacity,
     )
-    cost = levenberg.Cost(
-        np.ones(len(model.outputs)),
-        plan.decay / len(data) * objective.decayed,
-        logarithmic=True,
-        anchor=objective.point(anchor).parameters,
-    )
-    point = objective.point(model)
+    outputs, point = np.ones(len(model.outputs)), objective.point(model)
     if starts is None or not objective.recursion.estimated:
-        (point,) = levenberg.settle_states(objective, cost, [point])
+        unweighted = levenberg.Cost(outputs, 0 * objective.decayed, logarithmic=True)
+        (point,) = levenberg.settle_states(objective.one_step(), unweighted, [point])
     else:
         point = point._replace(starts=starts)
+    # Correlated errors carry less evidence than their number suggests.
+    independent = len(data) / setting.correlation
+    cost = levenberg.Cost(
+        outputs,
+        plan.decay / independent * objective.decayed,
+        logarithmic=True,
+        anchor=objective.point(anchor)._replace(starts=point.starts),
+        # A free state for every short chunk would fit the errors, with unstable modes if need be.
+        state_decay=_PINNED if plan.chunk and horizon == "free" else _STATE_DECAY / independent,
+    )
     (attempt,) = levenberg.begin(objective, cost, [point])
     for _ in range(plan.steps):
         if stop is not None and stop.is_set():
             break
         levenberg.step(objective, cost, [attempt], tolerance=_TOLERANCE)
     trained, moments = objective.model(attempt.point), attempt.sums.moments
-    if observe:
-        steps = _OBSERVER_STEPS * (horizon == "free")
-        trained = Observer(trained, data, capacity).attach(trained, moments, steps)
+    steps = _OBSERVER_STEPS * (horizon == "free")
+    trained = Observer(trained, data, capacity).attach(trained, moments, steps)
     return Refined(trained, attempt.point.starts, moments, attempt.value)

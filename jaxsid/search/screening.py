@@ -1,6 +1,7 @@
 """The cheap first look at every candidate."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,11 +11,14 @@ from jaxsid.errors import InputError
 from jaxsid.model.single import Model
 from jaxsid.parallel import in_threads
 from jaxsid.search import lagged, states
-from jaxsid.search.entries import EXACT, Entry, errors_of
+from jaxsid.search.entries import EXACT, Entry, correlation_time, errors_of
 from jaxsid.search.lagged import Recipe
 from jaxsid.search.setting import Setting
 
 Factory = Callable[[Data, int], Model]
+
+# The rounds' decays suit errors that stay correlated for this many samples.
+_USUAL_CORRELATION, _MOST_CORRELATION = 5, 20
 
 
 def screen(
@@ -28,6 +32,8 @@ def screen(
     yield from _run(recipes, setting, pool)
     if any(entry.error < 2 * EXACT and entry.size <= setting.most_parameters for entry in pool):
         return
+    time = correlation_time(min(pool, key=lambda entry: entry.error).errors)
+    setting.correlation = float(np.clip(time / _USUAL_CORRELATION, 1, _MOST_CORRELATION))
     if "state-space" in families and (setting.lags is None or setting.lags.reaches is None):
         linear = list(states.linear_recipes(setting))
     few = len(families) <= 2 or setting.effort.wide
@@ -65,8 +71,8 @@ def _run(
                     models,
                     np.vstack(
                         [
-                            errors_of(m, f.held_out, setting)
-                            for m, f in zip(models, setting.folds, strict=True)
+                            errors_of(m, judged, setting)
+                            for m, judged in zip(models, setting.judged, strict=True)
                         ]
                     ),
                     lambda data, index=index: recipe.fit(data)[index],
@@ -78,5 +84,12 @@ def _run(
         return []
 
     for done, entries in enumerate(in_threads(judge, recipes), 1):
-        pool += [entry for entry in entries if entry.size <= setting.most_parameters]
+        for entry in entries:
+            # A sparse fit that needs fewer terms than it was offered repeats a smaller one.
+            repeated = entry.lineage.startswith("polynomial") and any(
+                math.isclose(entry.error, other.error) and entry.size == other.size
+                for other in pool
+            )
+            if entry.size <= setting.most_parameters and not repeated:
+                pool.append(entry)
         yield done, len(recipes)

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from jaxsid.fit.subspace import interpolated
 from jaxsid.lags import Lags, Regressors
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.scaling import Scaling
-from jaxsid.search.effort import Effort
+from jaxsid.search.effort import Effort, Round
 from jaxsid.search.feedback import excitation
 from jaxsid.search.folds import Fold, at_most, make_folds
 from jaxsid.search.spikes import without_spikes
@@ -45,6 +45,7 @@ class Setting:
     folds: list[Fold] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     identifiable: bool = True
+    correlation: float = 1.0
 
     def __post_init__(self) -> None:
         self.spread = Scaling.of(self.data).y_scale
@@ -70,6 +71,24 @@ class Setting:
     def samples(self) -> list[Data]:
         """Each fold's training rows, or as many as screening needs."""
         return [at_most(fold.train, _SCREENING_ROWS) for fold in self.folds]
+
+    @functools.cached_property
+    def judged(self) -> list[Data]:
+        """The records that each fold's models are scored on."""
+        return [
+            fold.with_long_runs() if self.horizon == "free" else fold.held_out
+            for fold in self.folds
+        ]
+
+    def adapted(self, plan: Round) -> Round:
+        """A slow plant needs longer runs to show itself, and a fixed horizon only short ones."""
+        slowness = max(self.correlation / 4, 1)
+        chunk = plan.chunk and int(plan.chunk * slowness)
+        if self.horizon != "free":
+            chunk = max(4 * self.horizon, 64)
+        return replace(
+            plan, chunk=chunk, rows=min(int(plan.rows * slowness), self.effort.refit.rows)
+        )
 
     def generator(self, *labels: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *labels])

@@ -6,23 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxsid.cells.mlp import Layer
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.data import Data
 from jaxsid.fit.networks import with_more_units
-from jaxsid.fit.subspace import depths, subspace, whitened
+from jaxsid.fit.subspace import depths, stabilised, subspace, whitened
 from jaxsid.fit.training.observer import state_statistics
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.search.effort import Round
+from jaxsid.search.entries import errors_of, overall
 from jaxsid.search.folds import at_most
 from jaxsid.search.lagged import Recipe
-from jaxsid.search.refining import refine
+from jaxsid.search.refining import Refined, refine
 from jaxsid.search.setting import Setting
 
 # Models are padded to these sizes, so that few programs are compiled.
 _ORDERS, UNITS = (4, 6, 8, 12, 16), 8
 _POLISH = Round(steps=8, decay=0, chunk=256, rows=4000)
+_SAFE_POLE = 0.99
 _STEEPNESS = (1.0, 0.5, 2.0)
 
 
@@ -77,13 +80,26 @@ def _linear(setting: Setting, order: int, early: bool, data: Data) -> list[Model
     table = setting.table(0, 1, early)._replace(reaches=None)
     scaling, info, sample = Scaling.of(data), Info.of(data), at_most(data, 3 * _POLISH.rows)
     padded = next(size for size in _ORDERS if size >= order)
-    results = []
-    for depth in depths(sample, order):
+    horizon, tried = "free" if setting.delays else 1, []
+
+    def error(result: Refined) -> float:
+        return overall(errors_of(result.model, sample, setting))
+
+    for depth in depths(sample, order)[:: 1 if setting.effort.wide else 2]:
         cell = subspace(sample, table.u, scaling, depth).realise(order).resized(padded, 0)
         model = Model(cell, table, scaling, info)
-        horizon = "free" if setting.delays else 1
-        results.append(refine(model, model, data, _POLISH, horizon, setting, observe=False))
-    model, _, moments, value = min(results, key=lambda result: result.value)
+        tried.append(refine(model, model, data, _POLISH, horizon, setting))
+    result = min(tried, key=error)
+    cell = result.model.cell
+    assert isinstance(cell, StateSpace)
+    weights = cell.linear.weights.copy()
+    if np.abs(np.linalg.eigvals(weights[:padded, :padded])).max() > 1:
+        # Short chunks hide a slowly growing mode, from which no longer run recovers.
+        weights[:padded, :padded] = stabilised(weights[:padded, :padded], _SAFE_POLE)
+        model = result.model.replaced(cell=replace(cell, linear=Layer(weights, cell.linear.bias)))
+        stable = refine(model, model, data, replace(_POLISH, chunk=None), horizon, setting)
+        result = min(result, stable, key=error)
+    model, _, moments, value = result
     assert isinstance(model.cell, StateSpace)
     if not np.isfinite(value + moments.sum()):
         return [model]

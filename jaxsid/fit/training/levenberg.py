@@ -24,20 +24,26 @@ class Cost:
     """The outputs' mean losses, weighted and summed, plus weight decay towards `anchor`.
 
     If `logarithmic`, their logarithms are summed instead: each output then counts by its relative
-    error, and decay fades as the fit improves.
+    error, and decay fades as the fit improves. `state_decay` acts on estimated initial states.
     """
 
     weights: Float[np.ndarray, " outputs"]
     decay: Float[np.ndarray, " parameters"]
     logarithmic: bool = False
-    anchor: Float[np.ndarray, " parameters"] | float = 0.0
+    anchor: Point = field(default=Point(0.0, 0.0))
+    state_decay: float = 0.0
 
     def __call__(self, losses: np.ndarray, point: Point) -> float:
         if not np.isfinite(losses).all():
             return np.inf
         terms = np.log(losses + 1e-30) if self.logarithmic else losses
         with np.errstate(over="ignore"):
-            return float(self.weights @ terms + self.decay @ (point.parameters - self.anchor) ** 2)
+            moved, shifted = (
+                (now - then) ** 2 for now, then in zip(point, self.anchor, strict=True)
+            )
+            return float(
+                self.weights @ terms + self.decay @ moved + self.state_decay * shifted.sum()
+            )
 
     def emphasis(self, losses: np.ndarray) -> Float[np.ndarray, " outputs"]:
         """The cost's derivative by each output's loss."""
@@ -146,7 +152,10 @@ class _System:
     def __init__(
         self, sums: Sums, point: Point, cost: Cost, moving: np.ndarray, rounding: float
     ) -> None:
-        known, pull = len(point.parameters), cost.decay * (point.parameters - cost.anchor)
+        known, pull = (
+            len(point.parameters),
+            cost.decay * (point.parameters - cost.anchor.parameters),
+        )
         felt = (np.diagonal(sums.products)[:known] != 0) | (pull != 0)
         self.point, self.moving = point, np.flatnonzero(moving & felt)
         rows = sums.products[self.moving].astype(float, copy=False)
@@ -155,7 +164,9 @@ class _System:
         self.chunks = sums.by_chunk[..., known:-1].any(axis=(2, 3))
         own = sums.by_chunk[self.chunks].astype(float, copy=False)
         self.coupling, self.own_gradient = own[..., self.moving], own[..., -1]
-        self.own = own[..., known:-1]
+        self.own = own[..., known:-1] + cost.state_decay * np.eye(own.shape[1])
+        if own.size:
+            self.own_gradient += cost.state_decay * (point.starts - cost.anchor.starts)[self.chunks]
         diagonal = np.diagonal(self.matrix)
         self.metric = _metric(diagonal)
         self.floor = 10 * rounding * diagonal

@@ -1,7 +1,9 @@
 """The loss of a model on records, as a function of a flat point."""
 
+import copy
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -88,6 +90,12 @@ class Objective:
         self.trainable = self.flat(cell.trainable()).astype(bool)
         self.decayed = self.flat(cell.decayed()) * self.trainable
         self.rounding = float(np.finfo(real_dtype()).eps)
+
+    def one_step(self) -> "Objective":
+        """The same chunks with the measurements fed back, through the same compiled programs."""
+        other = copy.copy(self)
+        other.recursion = replace(self.recursion, free=np.False_)
+        return other
 
     def flat(self, tree: Any) -> Float[np.ndarray, " parameters"]:
         """The trained leaves of a tree like the cell, as one vector."""
