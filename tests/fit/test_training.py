@@ -1,5 +1,6 @@
 """`train` and its options, and the networks that it starts from."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -218,3 +219,16 @@ def test_starts_must_be_single_models_of_one_structure():
         train(jaxsid.Ensemble([start()]), plant())
     with pytest.raises(InputError, match="differ only"):
         train([jaxsid.mlp(plant(), LAGS, hidden) for hidden in (2, 3)], plant())
+
+
+def test_an_optimiser_tells_the_cells_leaves_apart():
+    data = jaxsid.systems.example("linear", 200)
+    start = jaxsid.mlp(data, Lags(2, 2), hidden=2)
+
+    def biases(tree):
+        return jax.tree.map_with_path(lambda path, _: "bias" in jax.tree_util.keystr(path), tree)
+
+    optimiser = optax.partition({True: optax.set_to_zero(), False: optax.sgd(0.1)}, biases)
+    before, after = start.cell, train(start, data, 1, optimiser=optimiser, iterations=5).cell
+    assert (after.layers[0].bias == before.layers[0].bias).all()
+    assert (after.layers[0].weights != before.layers[0].weights).all()

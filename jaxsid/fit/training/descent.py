@@ -41,7 +41,7 @@ def descend(
     recursion, loss = replace(objective.recursion, native=False), objective.loss
     weighting = cost.weights / objective.totals, cost.decay, objective.trainable
     batch = Point(*map(np.stack, zip(*points, strict=True)))
-    state = _first_state(optimiser, batch)
+    state = _first_state(optimiser, recursion, batch)
     length = -(-iterations // _ROUNDS)
     for done in range(0, iterations, length):
         count = min(length, iterations - done)
@@ -55,11 +55,22 @@ def descend(
 
 
 @kernel
-def _first_state(optimiser: Any, batch: Point) -> _Descent:
+def _first_state(optimiser: Any, recursion: Recursion, batch: Point) -> _Descent:
     infinite = jnp.full(len(batch.parameters), jnp.inf, batch.parameters.dtype)
-    return _Descent(
-        batch, jax.vmap(optimiser.init)(batch), batch, infinite, jnp.ones_like(infinite)
-    )
+    memory = jax.vmap(lambda point: optimiser.init(_as_tree(recursion, point)))(batch)
+    return _Descent(batch, memory, batch, infinite, jnp.ones_like(infinite))
+
+
+def _as_tree(recursion: Recursion, point: Point) -> Any:
+    """What an optimiser sees, so it can tell leaves apart: the cell's trained ones, and states."""
+    supply = iter(recursion.leaves(point.parameters))
+    leaves = [None if shape is None else next(supply) for shape in recursion.shapes]
+    return jax.tree.unflatten(jax.tree.structure(recursion.frame.cell), leaves), point.starts
+
+
+def _as_point(tree: Any) -> Point:
+    cell, starts = tree
+    return Point(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(cell)]), starts)
 
 
 def _steps(shared: Any, state: Any) -> Any:
@@ -80,18 +91,19 @@ def _steps(shared: Any, state: Any) -> Any:
         value, gradient = jax.value_and_grad(value_of)(point)
         sound = jnp.isfinite(value + sum(leaf.sum() for leaf in gradient))
         best, least = _choose(sound & (value < least), (point, value), (best, least))
+        here, slope = (_as_tree(problem[0], each) for each in (point, gradient))
+        extras = {"value": value, "grad": slope, "value_fn": lambda at: value_of(_as_point(at))}
         # Optax mixes types, whatever strictness the caller keeps for their own code.
         with jax.numpy_dtype_promotion("standard"):
-            updates, remembered = optimiser.update(
-                gradient, memory, point, value=value, grad=gradient, value_fn=value_of
-            )
+            changes, remembered = optimiser.update(slope, memory, here, **extras)
+        updates = _as_point(changes)
         moved = Point(
             point.parameters + jnp.where(trainable, stride * updates.parameters, 0),
             point.starts + stride * updates.starts * float(problem[0].estimated),
         )
         # After a step that diverges, go on from the best point with shorter steps.
         onward = _Descent(moved, remembered, best, least, stride)
-        back = _Descent(best, optimiser.init(best), best, least, stride / 2)
+        back = _Descent(best, optimiser.init(_as_tree(problem[0], best)), best, least, stride / 2)
         return _choose(sound, onward, back), values.at[index].set(jnp.where(sound, value, least))
 
     return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(length, weights.dtype)))
