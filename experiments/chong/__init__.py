@@ -1,0 +1,1 @@
+"""Chong and Parlos: a script for each figure, table and open question."""

@@ -1,0 +1,12 @@
+"""Figure 10: system (7) and the ensemble's one-step prediction, at σ² = 2."""
+
+from experiments.kondo import trajectories
+from experiments.kondo.study import SYSTEM_7
+
+
+def main() -> None:
+    trajectories.draw(10, 2.0, SYSTEM_7)
+
+
+if __name__ == "__main__":
+    main()
