@@ -34,6 +34,7 @@ class StateSpace(Cell):
     so that its weights are of like size at any sample rate. A rate of 0 shuts the net out of an
     equation, and `sees` says which of the states and regressors enter it: a net in the output
     equation alone makes a Wiener model, and one on the regressors alone a Hammerstein model.
+    A model that `integrates` exactly stays so in training, and keeps its output equation.
 
     A state or unit whose weights are all zero is padding. Its gradient is zero too, so it stays so.
     """
@@ -111,15 +112,28 @@ class StateSpace(Cell):
         if not units:
             return f"{states}, linear"
         order = self.hidden_size
-        kind = " (Wiener)" if not self.rates[:order].any() else ""
-        return f"{states}, {units} units{kind if self.sees[:order].any() else ' (Hammerstein)'}"
+        kinds = {
+            " (Wiener)": not self.rates[:order].any(),
+            " (Hammerstein)": not self.sees[:order].any(),
+            " (integrating)": self.integrates,
+        }
+        return f"{states}, {units} units{next((name for name in kinds if kinds[name]), '')}"
+
+    @property
+    def integrates(self) -> bool:
+        """Whether the first state is a pure sum that no state equation depends on."""
+        column = self.linear.weights[: self.hidden_size, 0]
+        return bool(not self.sees[0] and column[0] == 1 and not column[1:].any())
 
     def trainable(self) -> Any:
-        return eqx.tree_at(
+        mask = eqx.tree_at(
             lambda cell: [*jax.tree.leaves(cell.linear), cell.units.bias, cell.gain],
             self.decayed(),
             replace_fn=np.logical_not,
         )
+        if self.integrates:
+            mask.linear.weights[:, 0] = mask.linear.weights[self.hidden_size :] = False
+        return mask
 
     def decayed(self) -> Any:
         nothing = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), self)

@@ -53,7 +53,7 @@ def excitation(data: Data, index: int) -> Excitation:
         return float(np.mean(_surprise(known(*lags), u) ** 2))
 
     def typical(*lags: int) -> float:
-        return float(np.median(_surprise(known(*lags), u, reweightings=10) ** 2))
+        return float(np.median(_surprise(known(*lags), u, trimmings=15) ** 2))
 
     def chance(parameters: int) -> float:
         return float(np.exp(-(parameters + 4 * np.sqrt(2 * parameters)) / len(u)))
@@ -72,10 +72,10 @@ def excitation(data: Data, index: int) -> Excitation:
     return Excitation(open_loop, determined and not open_loop, bool(poor))
 
 
-def _surprise(known: np.ndarray, u: np.ndarray, reweightings: int = 0) -> np.ndarray:
-    """Residuals of least squares, reweighted towards those of least absolute value."""
-    root = np.ones(len(u))
-    for _ in range(reweightings + 1):
-        residual = u - known @ np.linalg.lstsq(known * root[:, None], u * root, rcond=1e-10)[0]
-        root = (np.abs(residual) + 0.1 * np.median(np.abs(residual)) + 1e-12) ** -0.5
+def _surprise(known: np.ndarray, u: np.ndarray, trimmings: int = 0) -> np.ndarray:
+    """Residuals of least squares, refitted that often to the rows that it fits best."""
+    residual = u - known @ np.linalg.lstsq(known, u, rcond=1e-10)[0]
+    for _ in range(trimmings):
+        kept = np.abs(residual) <= np.quantile(np.abs(residual), 0.7)
+        residual = u - known @ np.linalg.lstsq(known[kept], u[kept], rcond=1e-10)[0]
     return residual

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from jaxsid.data import Data
 from jaxsid.errors import InputError
+from jaxsid.families import FAMILIES
 from jaxsid.lags import Lags
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import Horizon, check_horizon
@@ -22,8 +23,6 @@ from jaxsid.search.finishing import finish
 from jaxsid.search.race import race
 from jaxsid.search.screening import Factory, screen
 from jaxsid.search.setting import Setting, examine
-
-FAMILIES = ("arx", "polynomial", "rbf", "mlp", "rmlp", "state-space")
 
 
 def identify(

@@ -91,7 +91,10 @@ def _starters(setting: Setting, pool: Sequence[Entry]) -> list[_Runner]:
         kinds[kind] = _promising(kinds.get(kind, []), count)
     networks = kinds.pop("state", [])
     # Within the first starts, the orders that do best as linear models go first.
-    first = sorted((e for e in networks if e.lineage.endswith("full 0")), key=lambda e: e.error)
+    first = sorted(
+        (e for e in networks if e.lineage.endswith(("full 0", "integrating 0"))),
+        key=lambda e: e.error,
+    )
     networks = first + [entry for entry in networks if entry not in first]
     queues = [networks[::2], kinds.pop("polynomial"), networks[1::2], *kinds.values()]
     entries = [entry for turn in itertools.zip_longest(*queues) for entry in turn if entry]

@@ -49,8 +49,7 @@ def _spikes(
         return np.column_stack([others, near, near**2, np.ones(len(rows))])
 
     # The grossest go first: until they are repaired, they bend the regression.
-    usual = 1.4826 * np.median(np.abs(np.diff(y))) + median.std()
-    gross = np.abs(y - median) > 3 * usual
+    gross = np.abs(y - median) > 5 * np.median(np.abs(np.diff(y))) + median.std()
     repaired[gross] = median[gross] - y.mean()
     for _ in range(3):
         design = around(sample)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxsid.cells.mlp import Layer
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.data import Data
+from jaxsid.errors import InputError
 from jaxsid.fit.networks import with_more_units
 from jaxsid.fit.subspace import depths, stabilised, subspace, whitened
 from jaxsid.fit.training.observer import state_statistics
@@ -26,6 +27,8 @@ from jaxsid.search.setting import Setting
 _ORDERS, UNITS = (4, 6, 8, 12, 16), 8
 _POLISH = Round(steps=8, decay=0, chunk=256, rows=4000)
 _SAFE_POLE = 0.99
+# A plant may integrate if its errors are slow, and the record spans few of its time constants.
+_SLOW, _TIME_CONSTANTS = 3, 8
 _STEEPNESS = (1.0, 0.5, 2.0)
 
 
@@ -44,7 +47,8 @@ def orders(setting: Setting) -> list[int]:
 
 def linear_recipes(setting: Setting) -> Iterator[Recipe]:
     """One per order and delay. Each keeps its results, which the networks start from."""
-    variants = [False, True] if setting.early != setting.delays else [False]
+    hedged = setting.early != setting.delays and len(setting.data.outputs) <= 2
+    variants = [False, True] if hedged else [False]
     for order in orders(setting):
         for early in variants if setting.effort.wide and order > 2 else variants[:1]:
             if setting.table(0, 1, early).reach < setting.warmup:
@@ -54,11 +58,11 @@ def linear_recipes(setting: Setting) -> Iterator[Recipe]:
 
 def network_recipes(setting: Setting, linear: list[Recipe]) -> Iterator[Recipe]:
     """The most promising kinds come first, since expensive data afford only the first few."""
-    kinds = (
-        ["full", "wiener", "hammerstein"] if setting.effort.wide and setting.delays else ["full"]
-    )
+    kinds = ["full"] + ["integrating"] * (setting.correlation > _SLOW)
+    general = len(kinds)
+    kinds += ["wiener", "hammerstein"] if setting.effort.wide and setting.delays else []
     for start in range(setting.effort.starts):
-        for kind in kinds if start % 3 == 0 else kinds[:1]:
+        for kind in kinds if start % 3 == 0 else kinds[:general]:
             for index, recipe in enumerate(linear):
                 labels = 3, start, kinds.index(kind), index
                 fit = functools.partial(
@@ -124,9 +128,19 @@ def _with_net(
     order, room = cell.hidden_size, setting.most_parameters - cell.parameter_count
     if kind == "wiener":
         cell = replace(cell, rates=cell.rates * (np.arange(len(cell.rates)) >= order))
+    if kind == "integrating":
+        # The first state is the slowest. Left free, its pole ends a little off 1, and long runs drift.
+        weights = cell.linear.weights.copy()
+        if abs(1 - np.linalg.eigvals(weights[:order, :order])).min() * len(data) > _TIME_CONSTANTS:
+            raise InputError("the plant does not integrate")
+        weights[:order, 0] = np.arange(order) == 0
+        # Fast terms in the output would hardly show in free run, yet hide the speed from an observer.
+        weights[order:, order:] = 0
+        sees, rates = np.arange(len(cell.sees)) > 0, cell.rates * (np.arange(len(weights)) < order)
+        cell = replace(cell, linear=Layer(weights, cell.linear.bias), sees=sees, rates=rates)
     if kind == "hammerstein":
         cell = replace(cell, sees=np.arange(len(cell.sees)) >= order)
-    units = UNITS if kind == "full" and labels[1] % 3 != 1 else UNITS // 2
+    units = UNITS if kind in ("full", "integrating") and labels[1] % 3 != 1 else UNITS // 2
     units = int(np.clip(room / (cell.sees.sum() + 1 + np.count_nonzero(cell.rates)), 1, units))
     cell = with_more_units(cell, units, setting.generator(*labels), steepness)
     return [model.replaced(cell=cell.resized(model.cell.hidden_size, UNITS))]

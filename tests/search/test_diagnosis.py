@@ -1,0 +1,95 @@
+"""What the search reads from the records before it fits anything."""
+
+import numpy as np
+import pytest
+
+from jaxsid import Data, systems
+from jaxsid.search import choice
+from jaxsid.search.feedback import excitation
+from jaxsid.search.folds import at_most, make_folds
+from jaxsid.search.spikes import without_spikes
+from jaxsid.search.structure import find_delays
+
+
+def lag(u, pole=0.8, delay=1):
+    y = np.zeros(len(u))
+    for t in range(max(delay, 1), len(u)):
+        y[t] = pole * y[t - 1] + (1 - pole) * u[t - delay]
+    return y
+
+
+@pytest.mark.parametrize("delay", [1, 7, 45])
+@pytest.mark.parametrize("shape", [lambda u: u, np.square])
+def test_dead_times_are_found_also_behind_an_even_nonlinearity(delay, shape):
+    generator = np.random.default_rng(delay)
+    u = generator.uniform(-1, 1, 1200)
+    y = lag(shape(u), delay=delay) + 0.01 * generator.normal(size=1200)
+    assert find_delays(Data(u=u, y=y), {0: 0}, None) == {0: delay}
+
+
+def test_an_idle_input_is_dropped_but_one_that_acts_in_a_product_is_kept():
+    generator = np.random.default_rng(0)
+    u = generator.uniform(-1, 1, (1200, 3))
+    y = lag(u[:, 0] * (1 + 0.5 * u[:, 1])) + 0.01 * generator.normal(size=1200)
+    assert set(find_delays(Data(u=u, y=y), {0: 1, 1: 1, 2: 1}, None)) == {0, 1}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_feedback_is_told_from_an_open_loop(seed):
+    found = {
+        name: excitation(systems.example(name, key=seed), 0)
+        for name in ("pi-constant", "pi-moving", "chong", "narendra")
+    }
+    assert [each.open_loop for each in found.values()] == [False, False, True, True]
+    assert [each.determined for each in found.values()] == [True, False, False, False]
+
+
+def test_one_sine_or_one_step_is_poor_excitation():
+    for u in (np.sin(0.1 * np.arange(500)), np.arange(500) > 100):
+        noise = 0.01 * np.random.default_rng(0).normal(size=500)
+        assert excitation(Data(u=u, y=lag(u) + noise), 0).poor
+    assert not excitation(systems.example("linear"), 0).poor
+
+
+def test_spikes_become_missing_and_nothing_else_does():
+    data = systems.example("wiener-hammerstein")
+    y, rows = data.y.copy(), [100, 400, 401, 777]
+    y[rows] += [3, -2, -2, 1e6]
+    cleaned, count = without_spikes(Data(u=data.u, y=y))
+    assert np.flatnonzero(np.isnan(cleaned.y)).tolist() == rows
+    assert count == 4
+    for name in ("saturation", "narendra", "polynomial", "output-noise"):
+        assert without_spikes(systems.example(name))[1] == 0
+
+
+@pytest.mark.parametrize("lengths", [[600], [300, 200], [9000], [30] * 20])
+def test_no_scored_row_is_a_training_row(lengths):
+    ends = np.cumsum(lengths)
+    data = Data(y=np.split(np.arange(ends[-1], dtype=float), ends[:-1]))
+    for fold in make_folds(data, 4, warmup=10):
+        trained = np.concatenate([record.y for record in fold.train.records])
+        scored = np.concatenate([record.y[10:] for record in fold.with_long_runs().records])
+        assert np.isfinite(scored).sum() > 50
+        assert not np.isin(scored, trained).any()
+
+
+def test_a_repeated_input_is_held_out_at_the_same_phases():
+    generator = np.random.default_rng(0)
+    u = np.tile(generator.normal(size=1000), 4)
+    (fold,) = make_folds(Data(u=u, y=lag(u) + 0.1 * generator.normal(size=4000)), 4, warmup=5)
+    trained = np.concatenate([record.u for record in fold.train.records])
+    assert not np.isin(np.concatenate([r.u[5:] for r in fold.held_out.records]), trained).any()
+
+
+def test_a_sample_of_a_long_record_is_of_about_the_size_asked():
+    data = Data(y=np.arange(100_000.0))
+    sample = at_most(data, 4000)
+    assert len(sample) == 4000
+    assert all((np.diff(record.y[:, 0]) == 1).all() for record in sample.records)
+
+
+def test_a_difference_counts_only_beyond_its_noise():
+    generator = np.random.default_rng(0)
+    noise, other = generator.normal(size=(2, 1200, 1))
+    assert choice.within_noise(1.01 * other / other.std() * noise.std(), noise)
+    assert not choice.within_noise(1.03 * noise, noise)

@@ -1,0 +1,150 @@
+"""`identify` from end to end, at the least effort."""
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+import jaxsid
+from jaxsid import Data, InputError, Lags, systems
+
+LAGGED = {"effort": "quick", "families": ["arx", "polynomial"]}
+
+
+def error(model, name, **options):
+    fresh = systems.example(name, 1500, key=99, noise=0, **options)
+    return float(np.sqrt(jaxsid.score(model, fresh).relative_mse).max())
+
+
+def same(front, other):
+    leaves = [jax.tree.leaves(each.members) for each in (front, other)]
+    return len(leaves[0]) == len(leaves[1]) and all(map(np.array_equal, *leaves))
+
+
+def test_a_nonlinear_plant_gives_a_front_from_linear_to_accurate():
+    front = jaxsid.identify(systems.example("wiener-hammerstein"), effort="quick")
+    assert (np.diff(front.sizes) > 0).all() and (np.diff(front.errors) < 0).all()
+    assert error(front, "wiener-hammerstein") < 0.05 < error(front[0], "wiener-hammerstein")
+    fresh = systems.example("wiener-hammerstein", key=5)
+    _, lower, upper = jaxsid.predict_interval(front, fresh, 0.9)
+    assert 0.8 < np.mean((lower <= fresh.y) & (fresh.y <= upper)) < 0.99
+    for member in front:
+        assert np.abs(jaxsid.simulate(member, 1.3 * fresh.u, fresh)).max() < 20
+
+
+def test_the_best_model_of_a_linear_plant_is_linear():
+    best = jaxsid.identify(systems.example("linear"), effort="quick").best
+    assert best.family == "arx" or "linear" in best.structure
+    assert error(best, "linear") < 0.02
+
+
+def test_a_noise_free_polynomial_plant_is_recovered_exactly():
+    best = jaxsid.identify(systems.example("polynomial")).best
+    assert (best.family, best.parameter_count) == ("polynomial", 5)
+    assert error(best, "polynomial") < 1e-9
+
+
+def test_a_direct_term_is_found_in_open_loop():
+    best = jaxsid.identify(systems.example("chong"), **LAGGED).best
+    assert "u(t)^3" in str(jaxsid.equation(best))
+
+
+@pytest.mark.parametrize("name", ["dead-time", "outliers", "irrelevant-input", "mimo"])
+def test_awkward_plants(name):
+    front = jaxsid.identify(systems.example(name), **LAGGED)
+    assert error(front, name) < 0.2
+
+
+def test_units_and_offsets_do_not_matter():
+    data = systems.example("duffing", 600)
+    moved = Data(u=1e-4 * data.u + 7, y=3e5 * data.y - 1e7)
+    errors = [jaxsid.identify(each, **LAGGED).errors.min() for each in (data, moved)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.2)
+
+
+def test_a_loop_at_constant_setpoint_is_named_and_not_inverted():
+    front = jaxsid.identify(systems.example("pi-constant"), effort="quick")
+    assert "too little" in " ".join(front.notes)
+    for member in front:
+        state = member.initial_state(np.zeros(20), np.zeros(20))
+        assert member.output(state, 0.0) == member.output(state, 1.0)
+
+
+def test_noise_is_answered_with_a_constant():
+    u, y = np.random.default_rng(0).normal(size=(2, 400))
+    front = jaxsid.identify(Data(u=u, y=y), **LAGGED)
+    assert "constant" in " ".join(front.notes)
+    assert np.ptp(jaxsid.simulate(front, u, "zeros")) < 0.5
+
+
+def test_restrictions_hold():
+    data = systems.example("dead-zone")
+    front = jaxsid.identify(data, lags=Lags(2, 2, 1), max_parameters=6, horizon=20, **LAGGED)
+    assert front.horizon == 20
+    assert all(member.parameter_count <= 6 and member.history <= 2 for member in front)
+
+
+def test_forecasting_gaps_and_several_records():
+    generator = np.random.default_rng(0)
+    ys = [
+        np.sin(0.3 * np.arange(200) + phase) + 0.01 * generator.normal(size=200) for phase in (0, 1)
+    ]
+    ys[0][[50, 51, 120]] = np.nan
+    front = jaxsid.identify(Data(y=ys), horizon=5, **LAGGED)
+    assert front.errors[front.best_index] < 0.05
+
+
+class Saturating(jaxsid.Cell):
+    weights: np.ndarray
+    squash: object = eqx.field(static=True, default=jax.numpy.tanh)
+
+    def output(self, hidden, x):
+        return self.weights[:1] * x[0] + self.weights[1] * self.squash(self.weights[2] * x[1])
+
+
+def test_a_users_cell_and_validation_records():
+    def record(seed):
+        u, y = np.random.default_rng(seed).uniform(-2, 2, 300), np.zeros(300)
+        for t in range(1, 300):
+            y[t] = 0.7 * y[t - 1] + np.tanh(3 * u[t - 1])
+        return Data(u=u, y=y)
+
+    def start(data, seed):
+        return jaxsid.Model.for_data(Saturating(np.ones(3) / 2), data, Lags(1, 1, 1), centre=False)
+
+    front = jaxsid.identify(record(0), validation=record(1), cells=[start], **LAGGED)
+    assert front.best.family == "Saturating"
+    assert jaxsid.score(front, record(2)).rmse < 1e-4
+
+
+def test_an_interrupted_search_keeps_its_best_and_resumes_exactly(tmp_path):
+    data, path = systems.example("saturation"), tmp_path / "search.checkpoint"
+    options = {"effort": "quick", "families": ["arx", "polynomial", "state-space"]}
+    calls = []
+
+    def interrupt(stage, done, total):
+        calls.append(stage)
+        if calls.count("training") == 9:
+            raise KeyboardInterrupt
+
+    early = jaxsid.identify(data, checkpoint=path, progress=interrupt, **options)
+    assert "interrupted" in " ".join(early.notes)
+    assert error(early, "saturation") < 0.4
+    assert same(jaxsid.identify(data, checkpoint=path, **options), jaxsid.identify(data, **options))
+    with pytest.raises(InputError, match="not a checkpoint of a search on these data"):
+        jaxsid.identify(data[:900], checkpoint=path, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (10, {}, "too few rows"),
+        (200, {"effort": "maximal"}, "quick, normal, thorough"),
+        (200, {"families": ["lstm"]}, "no family 'lstm'"),
+        (200, {"warmup": 0}, "warmup"),
+        (200, {"horizon": 0}, "horizon"),
+    ],
+)
+def test_bad_input_is_named(rows, options, message):
+    with pytest.raises(InputError, match=message):
+        jaxsid.identify(systems.example("linear", rows), **options)
