@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int, PyTree, UInt32
 WORD = 32
 
 # Up to this many rows, comparing all pairs is faster than XLA's sort on CPU.
-_ALL_PAIRS = 512
+_ALL_PAIRS = 256
 
 
 def word_count(bits: int) -> int:

@@ -7,6 +7,8 @@ import pytest
 import jaxsid
 from jaxsid import evolve
 from jaxsid.fit import rbf
+from jaxsid.fit.rbf.evaluation import Evaluate
+from jaxsid.precision import kernel
 
 SMALL = rbf.Search(population=12, generations=6, max_centres=6)
 RIDGE = 0.05
@@ -50,6 +52,22 @@ def test_objectives_and_cells_match_a_direct_ridge_fit(searched):
         cell = found.cell(problem, index)
         fitted = gaussians(x, cell.centres) @ cell.weights[0] + x @ cell.linear[0] + cell.bias
         assert np.mean((fitted - y) ** 2) == pytest.approx(mse)
+
+
+def test_networks_solved_in_size_classes_match_a_direct_ridge_fit_under_vmap():
+    x, y = regression(0)
+    problem = rbf.make_problem(x, y, x, 1.0, ridge=RIDGE)
+    # Every size, so every class's edges; then a population that leaves most classes empty.
+    sizes = np.array([np.arange(34)[::-1], np.full(34, 9)])
+    masks = np.random.default_rng(0).random((2, 34, 60)).argsort(axis=2) < sizes[..., None]
+    evaluate = Evaluate(rbf.Ridge(), rbf.kondo_objectives, 33)
+    found = kernel(jax.vmap(evaluate, (None, 0, None)))(None, masks, (problem, None))
+    parts = (np.concatenate(part) for part in (masks, found.objectives, found.info[0]))
+    for mask, objectives, padded in zip(*parts, strict=True):
+        weights, bias, mse, _ = ridge_fit(x, y, x[mask])
+        expected = mask.sum(), np.log(mse), np.abs(weights).sum() + abs(bias)
+        np.testing.assert_allclose(objectives, expected, rtol=1e-8)
+        np.testing.assert_allclose(padded[0], np.pad(weights, (0, 33 - len(weights))), atol=1e-9)
 
 
 def test_the_front_is_never_worse_than_greedy_selection(searched):

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsid.cells.rbf import RBF, gaussian_basis
 from jaxsid.errors import InputError
+from jaxsid.evolve.arrays import WORD, join_bits
 from jaxsid.precision import array_module, kernel
 
 
@@ -46,12 +47,9 @@ class Problem(NamedTuple):
     def subset(self, rows: Int[Array, " slots"], active: Bool[Array, " slots"]) -> Subset:
         flat = rows[:, None] * len(self.gram) + rows[None, :]
         gram = self.gram.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return Subset(
-            rows,
-            active,
-            jnp.where(active[:, None] & active[None, :], gram, 0),
-            jnp.where(active[None, :], self.correlations[:, rows], 0),
-        )
+        # The barrier has XLA mask as it gathers, and not again for each use of the matrix.
+        gram = jax.lax.optimization_barrier(jnp.where(active[:, None] & active[None, :], gram, 0))
+        return Subset(rows, active, gram, jnp.where(active[None, :], self.correlations[:, rows], 0))
 
     def best_bias(self, rows: Any, weights: Float[Any, "outputs slots"]) -> Float[Any, " outputs"]:
         return self.offsets[len(self.centres) :] - weights @ self.offsets[rows]
@@ -125,5 +123,13 @@ def _reduced(
 
 def slots_of(mask: Bool[Array, " candidates"], slots: int) -> tuple[Array, Array]:
     """The first `slots` set positions of a mask, and which of those slots are filled."""
-    flags, rows = jax.lax.top_k(mask.astype(jnp.float32), slots)
-    return rows, flags > 0
+    # Counting bits in words, first to find a slot's word and then its bit, spares a sort.
+    words = join_bits(jnp.pad(mask, (0, -len(mask) % WORD)).reshape(-1, WORD), axis=1)
+    ends = jnp.cumsum(jax.lax.population_count(words), dtype=jnp.uint32)
+    slot = jnp.arange(slots, dtype=jnp.uint32)
+    own = (ends[:-1, None] <= slot[None, :]).sum(axis=0, dtype=jnp.uint32)
+    word, from_top, bit = words[own], ends[own] - slot, jnp.zeros_like(slot)
+    for half in (16, 8, 4, 2, 1):
+        bit = jnp.where(jax.lax.population_count(word >> (bit + half)) >= from_top, bit + half, bit)
+    active = slot < ends[-1]
+    return jnp.where(active, WORD * own + bit, 0).astype(jnp.int32), active

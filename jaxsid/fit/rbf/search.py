@@ -15,6 +15,7 @@ from jaxsid.cells.rbf import RBF
 from jaxsid.errors import InputError
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.variation import fingerprints
+from jaxsid.fit.rbf.evaluation import Evaluate
 from jaxsid.fit.rbf.greedy import greedy_order, unstacked
 from jaxsid.fit.rbf.problem import Problem, slots_of
 from jaxsid.fit.rbf.solvers import Ridge
@@ -107,22 +108,6 @@ def _cells(problem: Problem, found: Population) -> RBF:
     return jax.vmap(one)(found.masks, found.weights, found.bias)
 
 
-class _Evaluate(eqx.Module):
-    solver: Callable
-    objectives: Callable
-    slots: int
-
-    def __call__(
-        self, key: PRNGKeyArray, mask: Array, args: tuple[Problem, Any]
-    ) -> evolve.Evaluation:
-        problem, extra = args
-        subset = problem.subset(*slots_of(mask, self.slots))
-        weights, bias = self.solver(key, problem, subset)
-        cell = problem.cell(subset.rows, subset.active, weights, bias)
-        values = self.objectives(cell, problem.mse(subset, weights, bias), extra)
-        return evolve.Evaluation(jnp.asarray(values), info=(weights, bias))
-
-
 def search_centres(
     key: Any,
     problem: Problem,
@@ -139,13 +124,14 @@ def search_centres(
     """
     search = Search() if search is None else search
     slots = search.slots(len(problem.centres))
-    evaluate = _Evaluate(search.solver, search.objectives, slots)
+    evaluate = Evaluate(search.solver, search.objectives, slots)
     nsga2 = evolve.NSGA2(
         evaluate,
         vary=evolve.Variation(search.crossover_rate, search.mutation_rate),
         repair=evolve.MaxCount(slots) if slots < len(problem.centres) else None,
         rank=search.rank,
         spares=search.spares,
+        batched=True,
     )
 
     def report(state: evolve.State) -> None:
@@ -169,7 +155,7 @@ def _on_device(leaf: Any) -> Any:
 @kernel
 def _first_population(
     key: PRNGKeyArray,
-    evaluate: _Evaluate,
+    evaluate: Evaluate,
     args: tuple[Problem, Any],
     size: int,
     greedy: bool,
@@ -183,7 +169,7 @@ def _first_population(
     if not greedy:
         return evolve.init(search_key, masks), None
     path = _prefixes(greedy_order(args[0], slots), candidates)
-    results = jax.vmap(evaluate, (0, 0, None))(draws.split(seed_key, len(path)), path, args)
+    results = evaluate(draws.split(seed_key, len(path)), path, args, by_size=False)
     # Half of the population stays random, or crossover would have nothing new to bring in.
     chosen = np.unique(np.linspace(slots, 0, size // 2).round().astype(np.int32))
     places = np.linspace(0, size - 1, len(chosen)).astype(np.int32)

@@ -16,7 +16,9 @@ class Ridge(eqx.Module):
 
     def __call__(self, key: PRNGKeyArray | None, problem: Problem, subset: Subset) -> Weights:
         diagonal = jnp.where(subset.active, problem.penalty, 1)
-        factor = jax.lax.linalg.cholesky(subset.gram + jnp.diag(diagonal), symmetrize_input=False)
+        # The matrix is symmetric, and its transpose is already in LAPACK's column order.
+        system = (subset.gram + jnp.diag(diagonal)).T
+        factor = jax.lax.linalg.cholesky(system, symmetrize_input=False)
         weights = jax.scipy.linalg.cho_solve((factor, True), subset.correlations.T).T
         return weights, problem.best_bias(subset.rows, weights)
 
