@@ -24,9 +24,6 @@ from jaxsid.cli.options import (
     reads_files,
 )
 from jaxsid.errors import InputError
-from jaxsid.tables import Table
-
-_SCREENFUL = 30
 
 
 class Target(StrEnum):
@@ -88,7 +85,8 @@ def export(
     check_writable(out, [model])
     write = jaxsid.export_c if to is Target.C else jaxsid.export_casadi
     write(load_model(model, member), out)
-    terminal.note(f"Wrote {out}.")
+    header = f" and its header {out.with_suffix('.h')}" if to is Target.C else ""
+    terminal.note(f"Wrote {out}{header}.")
 
 
 def describe(saved: Any, brief: bool = False) -> None:
@@ -96,24 +94,12 @@ def describe(saved: Any, brief: bool = False) -> None:
     model = getattr(saved, "best", saved)
     parts = [model.summary()]
     if model is not saved:
-        parts.insert(0, _shortened(saved) if brief and len(saved) > _SCREENFUL else saved.table())
+        parts.insert(0, saved.abridged() if brief else saved.table())
     # Networks have no equation, and only a selected polynomial has a table of terms.
     with contextlib.suppress(InputError):
         parts.append(jaxsid.equation(model))
         parts.append(jaxsid.error_reduction(model))
     terminal.result(*parts)
-
-
-def _shortened(front: Any) -> Table:
-    """The set's table with only its best and the members that beat all smaller ones."""
-    table, kept, least = front.table(), {front.best_index}, math.inf
-    for _, error, index in sorted(zip(front.sizes, front.errors, range(len(front)), strict=True)):
-        if error < least:
-            kept.add(index)
-            least = error
-    note = "Members that no smaller one beats on held-out error are listed; jaxsid show lists all."
-    rows = [table.rows[index] for index in sorted(kept)]
-    return Table(table.headings, rows, table.caption, [*table.notes, note])
 
 
 def _as_json(scores: Any) -> str:

@@ -1,7 +1,7 @@
 """Models laid out from simplest to most accurate."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,8 @@ from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.prediction import resolve_warmup, run_records
 from jaxsid.model.rollout import Horizon, horizon_name
 from jaxsid.tables import Table
+
+_SCREENFUL = 30
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,14 +87,16 @@ class ParetoSet:
     ) -> Ensemble:
         """The members' mean: with weights 1/L, or fitted on `data` or else the held-out samples."""
         if weights == "equal":
-            return Ensemble(self.members)
-        if weights != "fitted":
+            shares = np.full(len(self), 1 / len(self))
+        elif weights != "fitted":
             raise InputError(f"ensemble weights are 'equal' or 'fitted', not {weights!r}")
-        if data is not None:
-            return Ensemble(self.members, fit_weights(self.members, data, self.horizon))
-        if self.fitted_weights is None:
+        elif data is not None:
+            shares = fit_weights(self.members, data, self.horizon)
+        elif self.fitted_weights is None:
             raise InputError("this set has no fitted weights; pass data to fit them on")
-        return Ensemble(self.members, self.fitted_weights)
+        else:
+            shares = np.asarray(self.fitted_weights)
+        return Ensemble(self.members, shares).with_info(errors=_pooled_table(self.members, shares))
 
     def table(self) -> Table:
         columns: dict[str, list[Any]] = {
@@ -110,11 +114,50 @@ class ParetoSet:
         )
         return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, self.notes)
 
+    def abridged(self) -> Table:
+        """The table as printed: of a long set, `best` and the members that beat all smaller."""
+        table = self.table()
+        if len(self) <= _SCREENFUL:
+            return table
+        shown = leaders(self.sizes, self.errors, self.best_index)
+        note = (
+            f"Showing {len(shown)} of {len(self)}: the best, and those that beat all smaller ones "
+            "on held-out error. table() and jaxsid show list all."
+        )
+        rows = [table.rows[index] for index in shown]
+        return replace(table, rows=rows, notes=(*table.notes, note))
+
     def __repr__(self) -> str:
-        return repr(self.table())
+        return repr(self.abridged())
 
     def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
+        return self.abridged()._repr_html_()
+
+
+def leaders(sizes: np.ndarray, errors: np.ndarray, best: int) -> list[int]:
+    """`best`, and the places of the errors that are the least of their size or any smaller."""
+    order = np.lexsort((errors, sizes))
+    least_before = np.minimum.accumulate(np.concatenate([[np.inf], errors[order][:-1]]))
+    return sorted({best, *order[errors[order] < least_before].tolist()})
+
+
+def _pooled_table(members: Sequence[AbstractModel], weights: np.ndarray) -> dict[str, Any]:
+    """The weighted mean of the members' error tables, or nothing if one is missing.
+
+    A mean's RMS error is at most the mean of the RMS errors, so these intervals err on the wide
+    side, and the members' spread need not widen them.
+    """
+    tables = [member.info.errors for member, w in zip(members, weights, strict=True) if w]
+    if not all(table and table["levels"] == tables[0]["levels"] for table in tables):
+        return {}
+    widths = [np.array(table["half_widths"], float) for table in tables]
+    shared_horizons = [*range(min(own.shape[1] for own in widths) - 1), -1]
+    mean = np.tensordot(weights[weights != 0], [own[:, shared_horizons] for own in widths], 1)
+    return {
+        "levels": tables[0]["levels"],
+        "half_widths": np.where(np.isfinite(mean), mean, np.array(None)).tolist(),
+        "scales": np.zeros(mean.shape[:2]).tolist(),
+    }
 
 
 def fit_weights(

@@ -44,7 +44,19 @@ def test_the_set_is_a_front_whose_best_and_ensembles_predict_fresh_data(front):
     assert front.best_index == front.errors.argmin()
     assert error(front, plant(1)) < 0.05 < 0.4 < error(front.select(size=0), plant(1))
     assert error(front.ensemble("fitted"), plant(1)) < 0.05
-    assert front.best.info.errors["levels"]
+
+
+@pytest.mark.parametrize("horizon", [1, "free"])
+def test_every_member_and_both_ensembles_have_intervals(front, horizon):
+    fresh = plant(1)
+
+    def coverage(model):
+        _, lower, upper = jaxsid.predict_interval(model, fresh, 0.9, horizon)
+        return np.mean((lower <= fresh.y) & (fresh.y <= upper))
+
+    assert {len(member.info.errors["scales"][0]) for member in front} == {2, 33}
+    assert all(0.8 < coverage(member) < 0.99 for member in front)
+    assert coverage(front.ensemble()) > 0.85 and coverage(front.ensemble("fitted")) > 0.85
 
 
 def test_members_are_refitted_on_every_row(front):

@@ -27,6 +27,26 @@ def test_a_set_is_a_sequence_that_stands_for_its_best(front):
     assert ["<- best" in line for line in repr(front).splitlines()[2:]] == [False, True, False]
 
 
+def test_a_long_set_prints_its_best_and_the_members_that_gain():
+    errors = np.r_[3, 2, 2.5, 1, 1, np.full(35, 1.5)]
+    long = ParetoSet((LOW,) * 40, {"size": np.arange(40) // 2}, errors, 7, notes=("A note.",))
+    *rows, note, last = repr(long).splitlines()[2:]
+    assert [int(row.split()[0]) for row in rows] == [1, 3, 7] and note == "A note."
+    assert "3 of 40" in last and last in long._repr_html_()
+    assert long._repr_html_().count("<tr>") == 4 and len(long.table()) == 40
+
+
+def test_an_ensemble_has_the_mean_of_its_members_error_tables(front):
+    def measured(model, *widths):
+        table = {"levels": [0.9], "half_widths": [[[width] for width in widths]]}
+        return model.with_info(errors=table)
+
+    members = measured(LOW, 1, 2, 3, None), measured(HIGH, 5, 6, 7), LONG
+    mixed = ParetoSet(members, front.objectives, front.errors, 0, "free", (), np.r_[0.75, 0.25, 0])
+    assert mixed.ensemble("fitted").info.errors["half_widths"] == [[[2], [3], [None]]]
+    assert not mixed.ensemble().info.errors
+
+
 def test_selection_by_size_and_by_weights(front):
     assert front.select(size=3) is front[0] and front.select(size=9) is front[1]
     for index, weights in enumerate([(1, 0), (1, 1), (0, 1)]):

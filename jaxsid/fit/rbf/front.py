@@ -16,6 +16,7 @@ from jaxsid.data import Data
 from jaxsid.errors import InputError
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.least_squares import check_rows
+from jaxsid.fit.rbf.calibration import error_tables
 from jaxsid.fit.rbf.greedy import check_shared_lags, unstacked
 from jaxsid.fit.rbf.judging import Course, frame_of, hold_out, risk, runs_away
 from jaxsid.fit.rbf.refit import refitted
@@ -31,9 +32,8 @@ from jaxsid.fit.rbf.solvers import UNDX, Ridge
 from jaxsid.fit.rbf.structures import lag_choices
 from jaxsid.fit.rbf.tuning import Tuner
 from jaxsid.lags import Lags, Regressors
-from jaxsid.model.held_out import held_out_errors
 from jaxsid.model.info import Info
-from jaxsid.model.pareto import ParetoSet, simplex_weights
+from jaxsid.model.pareto import ParetoSet, leaders, simplex_weights
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
@@ -148,10 +148,10 @@ def fit_pareto_rbf(
     info = Info.of(data, warmup=warmup or 0, details=details)
     members = [Model(unstacked(cells, index), table, scaling, info) for index in kept]
     if validation != 0:
-        # The network from before the refit is the one that has not seen these samples.
-        unseen = members[best].replaced(cell=unstacked(searched, kept[best]))
-        quantiles = held_out_errors(unseen, held_out(table.reach), table.reach)
-        members[best] = members[best].with_info(errors=quantiles)
+        # The networks from before the refit are the ones that have not seen these samples.
+        printed = leaders(sizes[kept], errors[kept], best)
+        measured = error_tables(frame, searched, kept, printed, held_out(table.reach))
+        members = [m.with_info(errors=own) for m, own in zip(members, measured, strict=True)]
     return ParetoSet(
         tuple(members),
         {"centres": sizes[kept]} | _named(found.objectives[kept], search),
