@@ -10,7 +10,7 @@ import jaxsid
 PACKAGE = Path(jaxsid.__file__).parent
 LAYERS = [
     {"__init__", "errors", "limits", "progress", "tables", "precision", "parallel", "atomic"},
-    {"evolve"},
+    {"evolve", "families"},
     {"data", "lags", "resampling", "systems"},
     {"cells"},
     {"model"},
@@ -46,7 +46,13 @@ def test_imports_point_only_to_earlier_layers():
 
 
 def test_every_public_name_exists():
-    assert all(getattr(jaxsid, name) is not None for name in jaxsid.__all__)
+    assert all(getattr(jaxsid, name) is not None for name in dir(jaxsid))
+
+
+def test_importing_every_name_needs_no_extra():
+    extras = "casadi", "control", "sklearn", "pyarrow"
+    script = f"import sys; sys.modules.update(dict.fromkeys({extras})); from jaxsid import *"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_importing_loads_no_matplotlib_and_leaves_jax_as_it_was():

@@ -13,6 +13,7 @@ from jaxsid.cli import terminal
 from jaxsid.cli.options import HorizonText, Reading, comma_list, parse_horizon, reads_files
 from jaxsid.cli.saved import describe
 from jaxsid.errors import InputError
+from jaxsid.families import FAMILIES
 
 
 class Effort(StrEnum):
@@ -21,7 +22,6 @@ class Effort(StrEnum):
     THOROUGH = "thorough"
 
 
-_FAMILIES = ("arx", "polynomial", "rbf", "mlp", "rmlp", "state-space")
 _RBF_EFFORT = {
     Effort.QUICK: {"generations": 10},
     Effort.NORMAL: {},
@@ -58,7 +58,7 @@ def fit(
         Path | None, Option(metavar="FILE", help="Keep progress here, and resume from it.")
     ] = None,
     family: Annotated[
-        list[str] | None, _narrowing("F,G", f"Any of {', '.join(_FAMILIES)}. Default: all.")
+        list[str] | None, _narrowing("F,G", f"Any of {', '.join(FAMILIES)}. Default: all.")
     ] = None,
     na: Annotated[str | None, _narrowing("N", "Past outputs; one number, or one each.")] = None,
     nb: Annotated[str | None, _narrowing("N", "Past inputs; one number, or one each.")] = None,
@@ -71,12 +71,8 @@ def fit(
 ) -> None:
     """Search for models of the records, from the simplest to the most accurate."""
     families, steps = _families(family), parse_horizon(horizon)
-    rbf_alone = families == ["rbf"]
-    if rbf_alone and (checkpoint or max_parameters):
-        raise InputError(
-            "--family rbf alone runs the Pareto RBF search, which takes neither --checkpoint nor "
-            "--max-parameters; with --family rbf,arx both apply"
-        )
+    # The Pareto RBF search has neither checkpoints nor a cap on parameters.
+    rbf_alone = families == ["rbf"] and not (checkpoint or max_parameters)
     _check_outputs(out, checkpoint, [*(files or ()), *(validation or ())])
     data = _records(files, example, reading)
     _announce(data)
@@ -111,8 +107,8 @@ def fit(
 
 def _families(given: list[str] | None) -> list[str] | None:
     names = [name.lower() for text in given or () for name in comma_list(text) or [text]]
-    if unknown := [name for name in names if name not in _FAMILIES]:
-        raise InputError(f"there is no family {unknown[0]!r}; there are {', '.join(_FAMILIES)}")
+    if unknown := [name for name in names if name not in FAMILIES]:
+        raise InputError(f"there is no family {unknown[0]!r}; there are {', '.join(FAMILIES)}")
     return list(dict.fromkeys(names)) or None
 
 

@@ -35,6 +35,13 @@ def test_rbf_from_a_file_to_a_saved_set(cli, plant):
     assert front.best.warmup <= 5 and jaxsid.score(front, plant.data).fit > 90
 
 
+@pytest.mark.parametrize("option", ["--checkpoint=state", "--max-parameters=30"])
+def test_rbf_with_an_option_that_only_identify_has_goes_there(cli, searches, option):
+    cli("fit", "--example", "linear", "--family", "rbf", option)
+    ((_, given),) = searches
+    assert given["families"] == ["rbf"] and (given["checkpoint"] or given["max_parameters"])
+
+
 def test_no_options_means_identifys_defaults(cli, searches):
     printed = cli("fit", "--example", "narendra")
     ((data, options),) = searches
@@ -81,7 +88,7 @@ def test_a_long_set_is_cut_to_the_members_that_gain(cli, plant, monkeypatch):
     monkeypatch.setitem(vars(jaxsid), "identify", lambda data, **options: front)
     lines = cli("fit", "--example", "linear", "--out", "set").out.splitlines()
     assert [int(line.split()[0]) for line in lines if "  arx  " in line] == [1, 3, 7]
-    assert repr(front) in cli("show", "set").out
+    assert repr(front.table()) in cli("show", "set").out
 
 
 def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
@@ -109,7 +116,6 @@ def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
         ("log.csv --checkpoint log.csv", "overwrite the input"),
         ("log.csv --out new --checkpoint ./new", "different files"),
         ("log.csv --out nowhere/set", "no folder"),
-        ("log.csv --family rbf --checkpoint state", "neither --checkpoint"),
         ("log.csv --family rbf --na 400 --nb 1", "too few rows"),
     ],
 )
