@@ -3,7 +3,9 @@
 Names are imported on first use, so that the command line answers without loading JAX.
 """
 
+import gc
 import importlib
+from types import ModuleType
 from typing import Any
 
 _NAMES = {
@@ -45,18 +47,31 @@ _NAMES = {
 }
 _MODULES = ("cells", "evolve", "plot", "systems")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
+# These load an optional extra, so `import *` leaves them out.
+_OPTIONAL = {"Regressor", "export_c", "export_casadi", "to_casadi"}
 
-__all__ = sorted([*_HOMES, *_MODULES])  # pyright: ignore[reportUnsupportedDunderAll]
+__all__ = sorted({*_HOMES, *_MODULES} - _OPTIONAL)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return _load(name)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = getattr(_load(_HOMES[name]), name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_OPTIONAL]
+
+
+def _load(module: str) -> ModuleType:
+    # Loading JAX makes many objects and no garbage, so collections on the way are wasted time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(f"{__name__}.{module}")
+    finally:
+        if collecting:
+            gc.enable()

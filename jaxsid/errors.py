@@ -1,7 +1,9 @@
 """What jaxsid raises and warns when the cause lies in what it was given."""
 
 import importlib
+from numbers import Integral
 from types import ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -14,6 +16,12 @@ class DataWarning(UserWarning):
 
 class DivergenceWarning(RuntimeWarning):
     """A run left the finite numbers. The message says where."""
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} takes a whole number from {least} up, not {value!r}")
+    return int(value)
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -156,7 +156,7 @@ def _ranges(
                 f"{name} has {' by '.join(map(str, array.shape))} entries for {channels} {kind}; "
                 f"give one number, {channels}, or {outputs} rows of {channels}"
             )
-        matrices.append(np.broadcast_to(array, (outputs, channels)))
+        matrices.append(np.full((outputs, channels), array, object))
     limits.check("regressors", int(matrices[1].max(axis=0, initial=0).sum()))
     return [
         [range(start, start + size) for start, size in zip(*rows, strict=True)]

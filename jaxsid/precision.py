@@ -15,16 +15,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
+from jax.extend.core import get_opaque_trace_state
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+with jax.core.eval_context():
+    _NO_TRANSFORMATION = get_opaque_trace_state()
+
 
 def traced(*trees: Any) -> bool:
     """Whether we are under a JAX transformation."""
-    # Closed-over arguments do not reveal a `jit`; a fresh operation does.
+    if _at_top_level():
+        return False
+    # Closed-over arguments do not reveal a `jit`; a fresh operation does, at some cost.
     leaves = [*jax.tree.leaves(trees), jax.device_put(np.False_)]
     return any(isinstance(leaf, Tracer) for leaf in leaves)
+
+
+def _at_top_level() -> bool:
+    return get_opaque_trace_state() == _NO_TRANSFORMATION
 
 
 def single_precision() -> bool:
@@ -35,17 +45,15 @@ def single_precision() -> bool:
 @contextlib.contextmanager
 def working_precision(*trees: Any) -> Iterator[None]:
     """The precision for work on `trees`. It is per thread; `@working_precision()` also works."""
-    with contextlib.ExitStack() as stack:
-        if not traced(trees):
-            stack.enter_context(jax.enable_x64(not single_precision()))
-        # GPUs default to TF32, which keeps three digits.
-        stack.enter_context(jax.default_matmul_precision("highest"))
+    width = contextlib.nullcontext() if traced(trees) else jax.enable_x64(not single_precision())
+    # GPUs default to TF32, which keeps three digits.
+    with width, jax.default_matmul_precision("highest"):
         yield
 
 
 def real_dtype() -> np.dtype:
     """The floating type in force."""
-    return np.dtype(jnp.result_type(float))
+    return np.dtype(jax.dtypes.canonicalize_dtype(float))
 
 
 def cast(tree: T) -> T:
@@ -54,15 +62,15 @@ def cast(tree: T) -> T:
     NumPy leaves are copied: JAX remembers an array that a `jit` closed over, with the precision
     of that time.
     """
-    real = real_dtype()
+    dtypes = {"f": real_dtype(), "i": np.int32}
 
     def convert(leaf: Any) -> Any:
         if not eqx.is_array(leaf) or not isinstance(leaf.dtype, np.dtype):
             return leaf
-        dtype = {"f": real, "i": np.int32}.get(leaf.dtype.kind, leaf.dtype)
-        if isinstance(leaf, jax.Array):
-            return leaf if leaf.dtype == dtype else leaf.astype(dtype)
-        return np.array(leaf, dtype)
+        dtype = dtypes.get(leaf.dtype.kind, leaf.dtype)
+        if isinstance(leaf, np.ndarray) or not isinstance(leaf, jax.Array):
+            return np.array(leaf, dtype)
+        return leaf if leaf.dtype == dtype else leaf.astype(dtype)
 
     return jax.tree.map(convert, tree)
 
@@ -117,14 +125,14 @@ def bucket(size: int, smallest: int = 8, ratio: int = 2) -> int:
 
 def pad_axis(array: Any, size: int, axis: int = 0, value: float = 0) -> Any:
     """`array` lengthened to `size` along `axis`."""
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (0, size - array.shape[axis])
-    return array_module(array).pad(array, widths, constant_values=value)
+    xp, shape = array_module(array), list(array.shape)
+    shape[axis] = size - shape[axis]
+    return xp.concatenate([array, xp.full(shape, value, array.dtype)], axis)
 
 
 def array_module(*trees: Any) -> Any:
     """`jax.numpy` for tracers, else NumPy, whose bookkeeping operations compile nothing."""
-    leaves = jax.tree.leaves(trees)
+    leaves = () if _at_top_level() else jax.tree.leaves(trees)
     return jnp if any(isinstance(leaf, Tracer) for leaf in leaves) else np
 
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
-from jaxsid.errors import InputError
-from jaxsid.fit.terms import check_count
+from jaxsid.errors import InputError, check_count
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.single import Model
 from jaxsid.tables import Table

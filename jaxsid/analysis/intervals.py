@@ -6,12 +6,19 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtri
 
-from jaxsid.data import Data
+from jaxsid.data import Data, with_channels
 from jaxsid.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
-from jaxsid.model.held_out import blocks_with_spread, mean_and_spread, stretches_of
-from jaxsid.model.prediction import Run, resolve_warmup, simulate, warn_of_divergence
+from jaxsid.model.held_out import blocks_with_spread, mean_and_spread
+from jaxsid.model.prediction import (
+    Run,
+    as_given,
+    resolve_warmup,
+    simulate,
+    stretches_of,
+    warn_of_divergence,
+)
 from jaxsid.model.rollout import Horizon, check_horizon
 
 
@@ -36,10 +43,10 @@ def predict_interval(
     after missing outputs. Warm-up rows repeat the measurements, with bounds of no width.
     """
     model = _calibrated(model, level)
-    data, horizon = data.aligned_to(model.channels), check_horizon(horizon)
+    aligned, horizon = with_channels(data, model.channels), check_horizon(horizon)
     warmup = resolve_warmup([model], warmup)
     intervals, runs = [], []
-    for record in data.records:
+    for record in aligned.records:
         interval, predicted = np.array([record.y] * 3), np.zeros(len(record.y), bool)
         for stretch in stretches_of(model, record, warmup):
             rows = slice(stretch.begin, stretch.end)
@@ -52,7 +59,7 @@ def predict_interval(
     if not any(run.predicted.any() for run in runs):
         raise InputError(f"nothing is left to predict after a warm-up of {warmup} samples")
     warn_of_divergence(runs)
-    return Interval(*(data.like_y(parts) for parts in zip(*intervals, strict=True)))
+    return Interval(*(as_given(parts, aligned, data) for parts in zip(*intervals, strict=True)))
 
 
 def simulate_interval(model: Any, u: Any, history: Any = None, level: float = 0.9) -> Interval:

@@ -10,7 +10,8 @@ from jaxsid.data import Data, is_record_list
 from jaxsid.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
-from jaxsid.model.held_out import blocks_with_spread, stretches_of
+from jaxsid.model.held_out import blocks_with_spread
+from jaxsid.model.prediction import stretches_of
 from jaxsid.model.scores import score
 from jaxsid.tables import Table
 

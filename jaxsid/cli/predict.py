@@ -98,9 +98,9 @@ def _measured_warmup(model: Any, data: Any) -> int:
     """The model's warm-up, or less if the measurements give way to planned inputs before then."""
     import numpy as np
 
-    from jaxsid.model.ensemble import weighted_members
+    from jaxsid.model.prediction import feeds_back
 
-    if not any(m.y_reach or m.cell.hidden_size for m, _ in weighted_members(model)):
+    if not feeds_back(model):
         return model.warmup
     warmup, needed = model.warmup, max(model.history, 1)
     for record in data.records:

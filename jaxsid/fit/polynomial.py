@@ -8,13 +8,12 @@ from jax.sharding import Mesh
 
 from jaxsid import limits
 from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.least_squares import check_rows
 from jaxsid.fit.noise import Errors, extended_least_squares
 from jaxsid.fit.stepwise import Stepwise, Stop
 from jaxsid.fit.term_search import Choice, Criterion, TermSearch, better, penalty
-from jaxsid.fit.terms import check_count
 from jaxsid.lags import Lags, Regressors
 from jaxsid.model.single import Model
 

@@ -125,7 +125,7 @@ class Regression:
     def products(self, columns: Sequence[int]) -> Float[np.ndarray, "columns all"]:
         """Rows of the Gram matrix."""
         if self.matrix is not None:
-            return self.matrix[list(columns)]
+            return self.matrix.take(columns, axis=0)
         self.fetch(columns)
         return np.array([self._streamed[column] for column in columns])
 
@@ -143,6 +143,17 @@ class Regression:
         coordinates = inverse @ products[:-1]
         correlations = products[-1] - coordinates[:, target] @ coordinates
         return inverse, coordinates, self.diagonal - _squared_norms(coordinates), correlations
+
+    def extend(self, projection: Sequence[np.ndarray], column: int, target: int) -> tuple[Any, ...]:
+        """`project` with one more column, by one step of Cholesky's factorisation."""
+        inverse, coordinates, norms, correlations = projection
+        root, known, size = math.sqrt(norms[column]), coordinates[:, column], len(inverse)
+        row = (self.products([column])[0] - known @ coordinates) / root
+        larger = np.zeros((size + 1, size + 1))
+        larger[:size, :size] = inverse
+        larger[size, :size], larger[size, size] = known @ inverse / -root, 1 / root
+        left = norms - row * row, correlations - row[target] * row
+        return larger, np.concatenate([coordinates, row[None]]), *left
 
     def condition(self, columns: Sequence[int]) -> float:
         """The condition number of these columns' Gram matrix, each scaled to unit norm."""

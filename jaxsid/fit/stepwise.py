@@ -63,8 +63,9 @@ class Stepwise:
         self.energy = float(diagonal[self.target])
         self.allowed = np.concatenate([allowed, np.zeros(len(diagonal) - len(allowed), bool)])
         self.floors = 10 * regression.rounding * diagonal
+        self._usable_above = np.where(self.allowed, self.floors, np.inf)
         # Among columns that tie, the one of lowest degree comes first.
-        self.preference = np.linspace(1, 1 - 1e-11, len(diagonal))
+        self.preference = 1 - np.arange(len(diagonal)) * (1e-11 / len(diagonal))
         correlations = regression.products([self.target])[0]
         none = np.zeros((0, 0)), np.zeros((0, len(diagonal)))
         floor = max(regression.rounding * self.energy, 1e-300)
@@ -74,18 +75,25 @@ class Stepwise:
             self.start = self.subset((*self.start.columns, column)) or self.start
         self.forced = len(self.start.columns)
 
-    def subset(self, columns: tuple[int, ...]) -> Subset | None:
-        """The fit on these columns, or None if they are dependent to within rounding."""
+    def subset(self, columns: tuple[int, ...], near: Subset | None = None) -> Subset | None:
+        """The fit on these columns, or None if they are dependent to within rounding.
+
+        It is quicker to find if the fit on all but the last of them is given as `near`.
+        """
         if not columns:
             return self.empty
-        chosen, diagonal = list(columns), self.regression.diagonal
+        regression, chosen = self.regression, np.array(columns)
         try:
-            inverse, coordinates, norms, correlations = self.regression.project(chosen, self.target)
+            if near and near.columns == columns[:-1] and regression.factor is None:
+                projection = regression.extend(near[1:5], columns[-1], self.target)
+            else:
+                projection = regression.project(list(columns), self.target)
         except np.linalg.LinAlgError:
             return None
-        if not ((inverse**2).sum(axis=0) * self.floors[chosen] < 1).all():
+        inverse, coordinates, norms, correlations = projection
+        if not ((inverse**2).sum(axis=0) * self.floors[chosen]).max() < 1:
             return None
-        size = float((coordinates[:, self.target] @ inverse) ** 2 @ diagonal[chosen])
+        size = float((coordinates[:, self.target] @ inverse) ** 2 @ regression.diagonal[chosen])
         floor = self.empty.floor + self.regression.rounding * size
         loss = max(float(norms[self.target]), floor)
         return Subset(columns, inverse, coordinates, norms, correlations, size, loss, floor)
@@ -127,7 +135,7 @@ class Stepwise:
             gains[order] = -1
             order.append(int(gains.argmax()))
             direction = left[:, order[-1]]
-            left = left - np.outer(direction, direction @ left / (direction @ direction))
+            left = left - direction[:, None] * (direction @ left / (direction @ direction))
         return self.subset(tuple(places[index] for index in order)) or subset
 
     def _forward(self, subset: Subset, stop: Stop) -> Subset:
@@ -199,8 +207,8 @@ class Stepwise:
 
     def _gains(self, subset: Subset, correlations: np.ndarray, norms: np.ndarray) -> np.ndarray:
         """The loss that each column would remove; 0 for one that is chosen, barred or dependent."""
-        floors = np.where(self.allowed, self.floors, np.inf)
-        floors[list(subset.columns)] = np.inf
+        floors = self._usable_above.copy()
+        floors.put(subset.columns, np.inf)
         return correlations**2 * self.preference / np.where(norms > floors, norms, np.inf)
 
     def _best_move(
@@ -212,7 +220,7 @@ class Stepwise:
             if not gains[row, column] > 0:
                 break
             self.regression.fetch([column], _by_gain(gains))
-            moved = self.subset((*kept(row), column))
+            moved = self.subset((*kept(row), column), subset)
             if moved and moved.loss < subset.loss:
                 return moved
             gains[row, column] = 0

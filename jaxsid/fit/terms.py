@@ -3,20 +3,19 @@
 import itertools
 import math
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsid import limits
 from jaxsid.cells.polynomial import monomials
-from jaxsid.errors import InputError
+from jaxsid.errors import check_count
 
 Terms = Int[np.ndarray, "terms degree"]
 
 
-class Monomials(eqx.Module):
+class Monomials(NamedTuple):
     """The design whose features are the terms of a table."""
 
     terms: Int[Any, "terms degree"]
@@ -42,11 +41,6 @@ def candidate_terms(regressors: int, degree: int) -> Terms:
         for term in itertools.combinations_with_replacement(range(regressors), size)
     ]
     return np.array(rows, np.int32)
-
-
-def check_count(value: Any, name: str, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} takes a whole number from {least} up, not {value!r}")
 
 
 def built_from(terms: Terms, regressors: Bool[np.ndarray, " regressors"]) -> Bool[np.ndarray, " n"]:

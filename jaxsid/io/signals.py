@@ -103,7 +103,13 @@ def choose_like(
     needed = like.inputs + (() if outputs_optional else like.outputs)
     by_name = (like.named and table.named) or all(_has(table, name) for name in needed)
     if not by_name and not outputs_optional:
-        us, ys = choose(table, inputs, outputs, time)
+        try:
+            us, ys = choose(table, inputs, outputs, time)
+        except InputError as error:
+            if not table.named or inputs is not None or outputs is not None:
+                raise
+            absent = next(name for name in needed if not _has(table, name))
+            raise InputError(f"there is no column named {absent!r}, and {error}") from error
     else:
         us = [pick(table, name) for name in (like.inputs if inputs is None else inputs)]
         longest = max((column.values for column in us or table.columns), key=len)

@@ -1,7 +1,6 @@
 """The interface that single models and ensembles share."""
 
 import abc
-import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -101,7 +100,7 @@ class AbstractModel(eqx.Module):
         count = len(self.outputs)
         y = _sample(np.full(count, np.nan) if y is None else y, count, "y")
         xp = array_module(y, measured)
-        measured = xp.broadcast_to(xp.asarray(measured, bool), (count,)) & ~xp.isnan(y)
+        measured = xp.full(count, xp.asarray(measured, bool)) & ~xp.isnan(y)
         u = _sample(u, len(self.inputs), "u")
         return to_numpy(_call(self.numerics(), "step", state, u, y, measured))
 
@@ -117,9 +116,8 @@ class AbstractModel(eqx.Module):
 
     def replaced(self, **fields: Any) -> Self:
         """A copy with these fields replaced."""
-        other = copy.copy(self)
-        for name, value in fields.items():
-            object.__setattr__(other, name, value)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **fields)
         return other
 
     def summary(self) -> Table:

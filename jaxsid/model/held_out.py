@@ -11,7 +11,7 @@ from jaxsid.data import Data, Record
 from jaxsid.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
-from jaxsid.model.prediction import Stretch, resolve_warmup, stretches
+from jaxsid.model.prediction import Stretch, resolve_warmup, stretches_of
 from jaxsid.model.rollout import Horizon, run_blocks
 
 LEVELS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99, 0.999)
@@ -78,12 +78,6 @@ def calibrate(model: Any, data: Data, warmup: int | None = None) -> AbstractMode
     if not errors:
         raise InputError("calibration needs measured samples of every output after the warm-up")
     return model.with_info(errors=errors)
-
-
-def stretches_of(model: AbstractModel, record: Record, warmup: int) -> list[Stretch]:
-    """The parts of a record that this model predicts."""
-    feeds_back = any(m.y_reach or m.cell.hidden_size for m, _ in weighted_members(model))
-    return stretches(record, warmup, model.history, feeds_back)
 
 
 def blocks_with_spread(

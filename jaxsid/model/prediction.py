@@ -121,15 +121,23 @@ def stretches(
     return found
 
 
+def stretches_of(model: AbstractModel, record: Record, warmup: int) -> list[Stretch]:
+    """The parts of a record that this model predicts."""
+    return stretches(record, warmup, model.history, feeds_back(model))
+
+
+def feeds_back(model: AbstractModel) -> bool:
+    """Whether the model needs measured outputs to start."""
+    return any(member.y_reach or member.cell.hidden_size for member, _ in weighted_members(model))
+
+
 def run_records(model: AbstractModel, data: Data, horizon: Horizon, warmup: int) -> list[Run]:
     """One run per record of data that already have the model's channels."""
     horizon = check_horizon(horizon)
-    singles = [member for member, _ in weighted_members(model)]
-    needs_outputs = any(single.y_reach or single.cell.hidden_size for single in singles)
     runs = []
     for record in data.records:
         parts, predicted, done = [], np.zeros(len(record.y), bool), 0
-        for stretch in stretches(record, warmup, model.history, needs_outputs):
+        for stretch in stretches_of(model, record, warmup):
             parts += [record.y[done : stretch.begin], _run_stretch(model, record, stretch, horizon)]
             predicted[stretch.begin : stretch.end], done = True, stretch.end
         parts.append(record.y[done:])

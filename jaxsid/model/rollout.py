@@ -111,11 +111,12 @@ def run_blocks(
             yield to_numpy(_one_step(numerics, *parts))[: len(y) - first]
         return
     # A full window is all that a stateless model needs, whatever the warm-up's length.
-    skip = warmup - model.reach
-    skip = skip if stateless and not np.isnan(y[skip:warmup]).any() else 0
-    slots = _start_slots(
-        numerics, u[skip:warmup], y[skip:warmup], 1 if horizon == "free" else horizon
-    )
+    past, steps = slice(warmup - model.reach, warmup), 1 if horizon == "free" else horizon
+    if stateless and not np.isnan(y[past]).any():
+        scaling = numerics.scaling
+        slots = _repeated(model.window(scaling.scale_u(u[past]), scaling.scale_y(y[past])), steps)
+    else:
+        slots = _start_slots(numerics, u[:warmup], y[:warmup], steps)
     for first in range(warmup, len(y), size):
         seen = np.full((size, y.shape[1]), np.nan) if horizon == "free" else block(y, first)
         slots, predicted = rollout(numerics, slots, block(u, first), seen, every, native)
@@ -124,4 +125,8 @@ def run_blocks(
 
 @kernel
 def _start_slots(model: Model, u: Array, y: Array, count: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.repeat(leaf[None], count, axis=0), model.start(u, y))
+    return _repeated(model.start(u, y), count)
+
+
+def _repeated(state: Any, count: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[None].repeat(count, axis=0), state)

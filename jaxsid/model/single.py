@@ -106,11 +106,7 @@ class Model(AbstractModel):
         reach = self.reach
         scaled_u, scaled_y = self.scaling.scale_u(u), self.scaling.scale_y(y)
         filled = _fill_gaps(scaled_y)
-        state = State(
-            scaled_u[:reach][::-1][: self.u_reach],
-            filled[:reach][::-1][: self.y_reach],
-            jnp.zeros(self.cell.hidden_size, y.dtype),
-        )
+        state = self.window(scaled_u[:reach], filled[:reach])
         if len(y) > reach:
             state, _ = jax.lax.scan(
                 lambda state, row: (self.step(state, *row, ~jnp.isnan(row[1])), None),
@@ -120,6 +116,11 @@ class Model(AbstractModel):
         x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
         estimate = self.cell.estimate(x, scaled_y[reach:])
         return state if estimate is None else state._replace(hidden=estimate)
+
+    def window(self, u: Float[Any, "time inputs"], y: Float[Any, "time outputs"]) -> State:
+        """The state that holds the last of these scaled samples, with a hidden part of zero."""
+        hidden = array_module(y).zeros(self.cell.hidden_size, y.dtype)
+        return State(u[::-1][: self.u_reach], y[::-1][: self.y_reach], hidden)
 
     def emit(self, state: State, u: Float[Array, " inputs"]) -> Outputs:
         x = self._regressors(state.y, self._with_present(state, u))

@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.precision import host_generator
 from jaxsid.systems import plants
 from jaxsid.systems.papers import KONDO_NOISE, check_noise, chong_plant, kondo_records
 from jaxsid.systems.plants import filtered, lag, resonant, run
-from jaxsid.systems.signals import Signal, Span, aprbs, check_count
+from jaxsid.systems.signals import Signal, Span, aprbs
 
 _LOOP_NOISE = 0.03
 

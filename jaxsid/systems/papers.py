@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.precision import host_generator
 from jaxsid.systems.plants import Response, Samples, filtered, run
-from jaxsid.systems.signals import Signal, check_count
+from jaxsid.systems.signals import Signal
 
 KONDO_NOISE = math.sqrt(0.1)
 # System (9) has left its basin for good once its output passes this.

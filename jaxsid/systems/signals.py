@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.precision import host_generator
 
 Signal = Float[np.ndarray, " time"]
@@ -113,12 +113,6 @@ def chirp(
     else:
         cycles = t * (first + (last - first) * t / (2 * duration))
     return _between(np.sin(2 * np.pi * cycles), levels)
-
-
-def check_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} takes a whole number from 1 up, not {value!r}")
-    return int(value)
 
 
 def _per_sample(band: Span, sample_time: float) -> Span:

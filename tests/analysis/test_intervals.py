@@ -23,6 +23,15 @@ def coverage(model, data, horizon):
     return ((lower <= data.y) & (data.y <= upper))[model.warmup :].mean(axis=0)
 
 
+def test_columns_come_in_the_order_of_the_data():
+    data = mimo_record(0)
+    model = calibrate(jaxsid.fit_arx(data, jaxsid.Lags(2, 2)), data)
+    swapped = data.select(outputs=data.outputs[::-1])
+    interval = predict_interval(model, swapped)
+    np.testing.assert_allclose(interval.y, jaxsid.predict(model, swapped))
+    np.testing.assert_array_equal(interval, np.flip(predict_interval(model, data), axis=2))
+
+
 def error_size(pole, horizon):
     """The standard deviation of the true first-order model's k-step error."""
     return np.sqrt((1 - pole ** (2 * horizon)) / (1 - pole**2))

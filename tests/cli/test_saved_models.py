@@ -101,7 +101,7 @@ def test_report_writes_a_page(cli, plant):
 
 def test_export_writes_c_and_casadi(cli, plant):
     pytest.importorskip("casadi")
-    cli("export", plant.model, "--to", "c", "--out", "plant.c")
+    assert "plant.h" in cli("export", plant.model, "--to", "c", "--out", "plant.c").err
     cli("export", plant.model, "--to", "casadi", "--member", 0, "--out", "plant.casadi")
     assert {"plant.c", "plant.h", "plant.casadi"} <= {path.name for path in Path().iterdir()}
 

@@ -257,9 +257,13 @@ def test_a_huge_job_is_refused_at_once():
 
 
 def test_a_record_of_similar_length_compiles_nothing(caplog):
-    fit_polynomial(run("rational", 800), LAGS, terms=6)
+    def work(data, terms):
+        jaxsid.predict(jaxsid.fit_arx(data, LAGS), data)
+        fit_polynomial(data, LAGS, terms=terms)
+
+    work(run("rational", 800), 6)
     with jax.log_compiles():
-        fit_polynomial(run("bilinear", 1100), LAGS, terms=7)
+        work(run("bilinear", 1000), 7)
     assert "Compiling" not in caplog.text
 
 

@@ -222,3 +222,9 @@ def test_planned_inputs(saved, level):
     if np.isnan(data.y).all():
         with pytest.raises(InputError, match="'level'"):
             read(path, like=PLANT)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_an_absent_output_column_is_named(named):
+    with pytest.raises(InputError, match="no column named 'y'"):
+        read(frame("u other"), like=Channels(("u",), ("y",), named=named))

@@ -15,6 +15,8 @@ from jaxsid.model.single import Model
 from jaxsid.precision import bucket, pad_axis
 
 BLOCK_ROWS = 64
+# Beyond this many rows, memory counts for more than sharing a program does.
+_HUGE = 2**20
 
 
 class Signals(NamedTuple):
@@ -63,7 +65,7 @@ def lay_out(
 ) -> Tape:
     """Cut the records into chunks of about `chunk` rows (None: whole), spread over lanes.
 
-    Tapes of the same `capacity` in rows share their shapes.
+    Tapes of the same `capacity` in rows share their shapes, unless it is huge.
     """
     y = model.scaling.scale_y(np.concatenate([record.y for record in data.records]))
     present = ~np.isnan(y)
@@ -77,7 +79,7 @@ def lay_out(
     if not np.all(totals):
         raise InputError(f"too few rows: an output has none to fit after a warm-up of {warmup}")
 
-    rows = _capacity(max(len(y), capacity) + BLOCK_ROWS)
+    rows = _capacity(max(len(y), capacity if capacity <= _HUGE else 0) + BLOCK_ROWS)
     groups = np.array_split(chunks, min(lanes, len(chunks)))
     lengths = [-(-(group[:, 2] - group[:, 0]) // BLOCK_ROWS) for group in groups]
     most_blocks = max(int(each.sum()) for each in lengths)
@@ -99,6 +101,8 @@ def lay_out(
 
 def _capacity(rows: int) -> int:
     """Few sizes for ordinary records, and little waste for huge ones."""
+    if rows > 2 * _HUGE:
+        return -(-rows // _HUGE) * _HUGE
     return bucket(rows, 2**13, 16) if rows <= 2**17 else bucket(rows, 2**18)
 
 
