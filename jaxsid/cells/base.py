@@ -83,8 +83,3 @@ class Cell(eqx.Module):
     def trimmed(self) -> tuple[Self, Bool[np.ndarray, " regressors"] | None]:
         """The cell without padding, and the regressors that it still takes (None for all)."""
         return self, None
-
-
-def product(matrix: Float[Any, "rows columns"], vector: Float[Any, " columns"]) -> Array:
-    """`matrix @ vector` in a form that fuses with its neighbours inside a recursion."""
-    return (matrix * vector[None, :]).sum(axis=1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector, product
+from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.errors import InputError
 from jaxsid.precision import array_module, bucket, kernel, pad_axis, to_numpy
 
@@ -48,6 +48,11 @@ def _basis(x: Array, centres: Array, widths: Any) -> Array:
     return jnp.vectorize(lambda point: gaussians(point, centres, widths), signature="(a)->(c)")(x)
 
 
+def _product(matrix: Float[Any, "rows columns"], vector: Float[Any, " columns"]) -> Array:
+    # Faster than `@` in a k-step run with several outputs.
+    return (matrix * vector[None, :]).sum(axis=1)
+
+
 class RBF(Cell):
     """`weights @ gaussian_basis(x, centres, widths) + linear @ x + bias`.
 
@@ -85,8 +90,8 @@ class RBF(Cell):
         self.adaptive = adaptive
 
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
-        total = product(self.weights, gaussians(x, self.centres, self.widths)) + self.bias
-        return total if self.linear is None else total + product(self.linear, x)
+        total = _product(self.weights, gaussians(x, self.centres, self.widths)) + self.bias
+        return total if self.linear is None else total + _product(self.linear, x)
 
     @property
     def family(self) -> str:
