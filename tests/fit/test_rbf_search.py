@@ -10,14 +10,15 @@ from jaxsid.fit import rbf
 from jaxsid.fit.rbf.evaluation import Evaluate
 from jaxsid.precision import kernel
 
-SMALL = rbf.Search(population=12, generations=6, max_centres=6)
+# With 64 candidates, the shapes of test_rbf.py, whose compiled search then serves here too.
+SMALL = rbf.Search(population=16, generations=6, max_centres=14)
 RIDGE = 0.05
 
 
 def regression(seed):
     generator = np.random.default_rng(seed)
-    x = generator.normal(size=(60, 2))
-    y = np.sin(2 * x[:, 0]) * x[:, 1] + x[:, 0] + 3 + 0.05 * generator.normal(size=60)
+    x = generator.normal(size=(64, 2))
+    y = np.sin(2 * x[:, 0]) * x[:, 1] + x[:, 0] + 3 + 0.05 * generator.normal(size=64)
     return x, y
 
 
@@ -38,15 +39,15 @@ def ridge_fit(x, y, centres):
 @pytest.fixture(scope="module")
 def searched():
     x, y = regression(0)
-    problem = rbf.make_problem(x, y, x[:30], 1.0, ridge=RIDGE)
+    problem = rbf.make_problem(x, y, x, 1.0, ridge=RIDGE)
     return x, y, problem, rbf.search_centres(0, problem, SMALL)
 
 
 def test_objectives_and_cells_match_a_direct_ridge_fit(searched):
     x, y, problem, found = searched
-    assert found.masks.sum(axis=1).max() == 6
+    assert found.masks.sum(axis=1).max() == 14
     for index, mask in enumerate(found.masks):
-        weights, bias, mse, _ = ridge_fit(x, y, x[:30][mask])
+        weights, bias, mse, _ = ridge_fit(x, y, x[mask])
         expected = mask.sum(), np.log(mse), np.abs(weights).sum() + abs(bias)
         np.testing.assert_allclose(found.objectives[index], expected, rtol=1e-8)
         cell = found.cell(problem, index)
@@ -59,7 +60,7 @@ def test_networks_solved_in_size_classes_match_a_direct_ridge_fit_under_vmap():
     problem = rbf.make_problem(x, y, x, 1.0, ridge=RIDGE)
     # Every size, so every class's edges; then a population that leaves most classes empty.
     sizes = np.array([np.arange(34)[::-1], np.full(34, 9)])
-    masks = np.random.default_rng(0).random((2, 34, 60)).argsort(axis=2) < sizes[..., None]
+    masks = np.random.default_rng(0).random((2, 34, 64)).argsort(axis=2) < sizes[..., None]
     evaluate = Evaluate(rbf.Ridge(), rbf.kondo_objectives, 33)
     found = kernel(jax.vmap(evaluate, (None, 0, None)))(None, masks, (problem, None))
     parts = (np.concatenate(part) for part in (masks, found.objectives, found.info[0]))
@@ -75,8 +76,8 @@ def test_the_front_is_never_worse_than_greedy_selection(searched):
     sizes, errors, _ = found.objectives[found.front].T
     assert len(np.unique(found.masks[found.front], axis=0)) == len(sizes)
     chosen = []
-    for size in range(1, 7):
-        free = [row for row in range(30) if row not in chosen]
+    for size in range(1, 15):
+        free = [row for row in range(64) if row not in chosen]
         chosen.append(min(free, key=lambda row: ridge_fit(x, y, x[[*chosen, row]])[3]))
         assert errors[sizes <= size].min() <= np.log(ridge_fit(x, y, x[chosen])[2]) + 1e-9
 
@@ -91,7 +92,7 @@ def test_seeds_repeat_and_differ_and_progress_changes_nothing(searched):
 
 def test_rows_of_weight_zero_are_left_out():
     x, y = regression(0)
-    kept = np.arange(60) < 40
+    kept = np.arange(64) < 40
     masked = rbf.make_problem(x, y, x[:30], 1.0, row_weights=kept)
     for ours, expected in zip(masked, rbf.make_problem(x[:40], y[:40], x[:30], 1.0), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-12)
@@ -125,7 +126,7 @@ def test_undx_search_vmaps_over_keys_and_records_traces_once_and_calls_no_host()
     excess = []
     for x, y, masks, values, weights, bias, _ in zip(xs, ys, *found, strict=True):
         for mask, value, w, b in zip(masks, values, weights, bias, strict=True):
-            design = np.column_stack([gaussians(x, x[:10][mask]), np.ones(60)])
+            design = np.column_stack([gaussians(x, x[:10][mask]), np.ones(64)])
             mse = np.mean((design @ np.append(w[0, : mask.sum()], b) - y) ** 2)
             assert value[1] == pytest.approx(2 * mse, rel=1e-3)
             excess.append(mse / np.mean((design @ np.linalg.lstsq(design, y)[0] - y) ** 2))
