@@ -2,12 +2,15 @@
 
 Both sides get the same problem, operators, first-population rule and number of evaluations, and
 neither starts from greedy selection. Our time includes building the Gram matrix; pymoo's does not.
+pymoo runs with one BLAS thread or with all, whichever is faster for it.
 """
 
 # pymoo and LAPACK's wrappers have no type annotations, and the inferred ones are wrong.
 # pyright: reportArgumentType=false, reportAttributeAccessIssue=false
 
-import statistics
+import functools
+import itertools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +24,7 @@ from pymoo.operators.crossover.ux import UniformCrossover
 from pymoo.operators.mutation.bitflip import BitflipMutation
 from pymoo.optimize import minimize
 from scipy.linalg.lapack import dposv
+from threadpoolctl import threadpool_limits
 
 import jaxsid
 from experiments.benchmarks import harness
@@ -29,6 +33,7 @@ from jaxsid.tables import Table
 
 ROWS, CANDIDATES, MAX_CENTRES, POPULATION, GENERATIONS = 1000, 500, 48, 200, 50
 WIDTH, RIDGE, CROSSOVER_RATE, SEEDS = 1.0, 0.01, 0.9, 5
+TRIAL_GENERATIONS = 8
 REFERENCE = np.array([MAX_CENTRES + 1, 0.0, 50.0])
 
 Solver = Callable[[np.ndarray], tuple[np.ndarray, float]]
@@ -97,7 +102,7 @@ class DropAtRandom(Repair):
         return X
 
 
-def theirs(solver: Solver, seed: int) -> np.ndarray:
+def theirs(solver: Solver, seed: int, generations: int = GENERATIONS) -> np.ndarray:
     generator = np.random.default_rng(seed)
     shares = np.linspace(1, MAX_CENTRES, POPULATION)[:, None] / CANDIDATES
     algorithm = NSGA2(
@@ -108,32 +113,43 @@ def theirs(solver: Solver, seed: int) -> np.ndarray:
         repair=DropAtRandom(generator),
     )
     # pymoo counts the first population as a generation.
-    result: Any = minimize(Networks(solver), algorithm, ("n_gen", GENERATIONS + 1), seed=seed)
+    result: Any = minimize(Networks(solver), algorithm, ("n_gen", generations + 1), seed=seed)
     return result.pop.get("F")
 
 
-def measured(job: Callable[[int], np.ndarray]) -> tuple[float, float, float]:
-    """Seconds for a first call, and the median seconds and hypervolume over the seeds after it."""
-    cold = harness.timed(lambda: job(SEEDS))[0]
-    runs = [harness.timed(lambda seed=seed: job(seed)) for seed in range(SEEDS)]
-    volumes = [float(HV(ref_point=REFERENCE).do(objectives)) for _, objectives in runs]
-    return cold, statistics.median(seconds for seconds, _ in runs), statistics.median(volumes)
+def quickest_threads(solver: Solver) -> int:
+    """Whether pymoo is faster with one BLAS thread or with all, from short runs of each."""
+
+    def seconds(threads: int) -> float:
+        with threadpool_limits(threads, "blas"):
+            return harness.timed(lambda: theirs(solver, SEEDS, TRIAL_GENERATIONS))[0]
+
+    return min([1, os.cpu_count() or 1] * 2, key=seconds)
 
 
 def against_pymoo() -> Table:
     task = regression()
-    results = {"jaxsid": measured(lambda seed: ours(*task, seed))}
+    jobs = {"jaxsid": (None, functools.partial(ours, *task))}
+    cold = harness.timed(lambda: ours(*task, SEEDS))[0]
     for name, solver in numpy_solvers(*task).items():
-        results[name] = measured(lambda seed, solver=solver: theirs(solver, seed))
+        jobs[name] = quickest_threads(solver), functools.partial(theirs, solver)
+    # The contenders take turns, so that a busy moment does not fall on one of them alone.
+    runs: dict[str, list[tuple[float, float]]] = {name: [] for name in jobs}
+    for seed, (name, (threads, job)) in itertools.product(range(SEEDS), jobs.items()):
+        with threadpool_limits(threads, "blas"):
+            seconds, objectives = harness.timed(functools.partial(job, seed))
+        runs[name].append((seconds, float(HV(ref_point=REFERENCE).do(objectives))))
+    medians = {name: np.median(own, axis=0).tolist() for name, own in runs.items()}
     rows = [
-        (name, cold, warm, warm / results["jaxsid"][1], volume)
-        for name, (cold, warm, volume) in results.items()
+        (name, jobs[name][0] or "default", warm, warm / medians["jaxsid"][0], volume)
+        for name, (warm, volume) in medians.items()
     ]
     caption = (
         f"{ROWS} rows, {CANDIDATES} candidates, at most {MAX_CENTRES} centres, population "
         f"{POPULATION}, {GENERATIONS} generations; medians of {SEEDS} seeds"
     )
-    return Table(("search", "cold s", "warm s", "times ours", "hypervolume"), rows, caption)
+    headings = "search", "BLAS threads", "warm s", "times ours", "hypervolume"
+    return Table(headings, rows, caption, [f"jaxsid's first call, with compilation: {cold:.2f} s"])
 
 
 def default_fits(folder: str) -> Table:
