@@ -1,67 +1,29 @@
-"""ARX and polynomial models beside SysIdentPy and fastcan.
+"""Polynomial models beside SysIdentPy and fastcan, and a state-space model beyond their reach.
 
 Usage: python -m experiments.benchmarks.polynomial [DATA_FOLDER]. With a folder that holds
-Silverbox, the timed polynomial is fitted to it; without one, to a simulated plant of that size.
+Silverbox and Wiener-Hammerstein, the timed polynomial is fitted to the first; without one, to a
+simulated plant of that size. `matrix` has the other sizes, and cold starts.
 """
 
-import inspect
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import jaxsid
-from experiments.benchmarks import harness
+from experiments.benchmarks import fits, harness
+from experiments.benchmarks.fits import FITS
+from jaxsid.cells.polynomial import Polynomial as PolynomialCell
 from jaxsid.systems import chong_training, example, kondo_records
 from jaxsid.tables import Table
 
-LAGS, DEGREE, TERMS = 5, 3, 25
-ROWS = 500, 50_000, 5_000_000
-
-# A fit returns the model's free run. Each imports its own library, as it also runs on its own.
-Run = Callable[[], Any]
-
-
-def ours(u: Any, y: Any, lags: int, degree: int, terms: int) -> Run:
-    import jaxsid
-
-    # With u(t), as fastcan has it. SysIdentPy cannot, so it has fewer candidates.
-    data, orders = jaxsid.Data(u=u, y=y), jaxsid.Lags(lags, lags + 1, 0)
-    if degree == 1:
-        model = jaxsid.fit_arx(data, orders)
-    else:
-        model = jaxsid.fit_polynomial(data, orders, degree, terms)
-    return lambda: jaxsid.predict(model, data, warmup=lags)
-
-
-def sysidentpy(u: Any, y: Any, lags: int, degree: int, terms: int) -> Run:
-    from sysidentpy.basis_function import Polynomial
-    from sysidentpy.model_structure_selection import FROLS
-    from sysidentpy.parameter_estimation import LeastSquares
-
-    model = FROLS(
-        ylag=lags,
-        xlag=lags,
-        n_terms=terms,
-        order_selection=False,
-        estimator=LeastSquares(),
-        basis_function=Polynomial(degree),
-    ).fit(X=u[:, None], y=y[:, None])
-    return lambda: model.predict(X=u[:, None], y=y[:lags, None])
-
-
-def fastcan(u: Any, y: Any, lags: int, degree: int, terms: int) -> Run:
-    from fastcan.narx import make_narx
-
-    model = make_narx(u[:, None], y, terms, lags, degree, verbose=0).fit(u[:, None], y)
-    return lambda: model.predict(u[:, None], y_init=y[: model.max_delay_])
-
-
-FITS = ours, sysidentpy, fastcan
+SIZE = LAGS, DEGREE, TERMS = 5, 3, 25
+TRAINING_STEPS = 30
+STATES, UNITS, STATE_SPACE_STEPS = 6, 10, 200
 
 
 def agreement() -> Table:
@@ -94,61 +56,94 @@ def agreement() -> Table:
     return Table(headings, rows, "Eight terms of degree 3, against FROLS")
 
 
-def measurements(large: jaxsid.Data, folder: Path) -> Iterator[tuple[str, list[float]]]:
+def measurements(u: Any, y: Any, folder: Path) -> Iterator[tuple[str, list[float]]]:
     """Each job, with its cost for every entry of `FITS`."""
-
-    def seconds(data: jaxsid.Data, *size: int) -> list[float]:
-        return [harness.warm_seconds(lambda fit=fit: fit(data.u, data.y, *size)) for fit in FITS]
-
-    def script(fit: Any, data: jaxsid.Data, *size: int) -> tuple[str, str]:
-        np.save(folder / "data.npy", [data.u, data.y])
-        header = "import numpy as np\nAny = Run = object\n"
-        load = f"u, y = np.load({str(folder / 'data.npy')!r})\n"
-        return header + inspect.getsource(fit) + load, f"{fit.__name__}(u, y, *{size})"
-
-    size = LAGS, DEGREE, TERMS
-    yield f"forward regression, {len(large):,} rows [s]", seconds(large, *size)
+    yield (
+        f"forward regression, {len(y):,} rows [s]",
+        [harness.warm_seconds(lambda fit=fit: fit(u, y, *SIZE)) for fit in FITS.values()],
+    )
+    np.save(folder / "data.npy", [u, y])
     peaks = []
-    for fit in FITS:
-        setup, job = script(fit, large, *size)
+    for library in FITS:
         # A small fit first loads the library, which the second figure then leaves out.
-        setup += f"{fit.__name__}(u[:200], y[:200], 1, 2, 2)"
-        peaks.append(harness.peak_megabytes(setup, job))
+        setup = (
+            f"from {fits.__name__} import FITS, np; fit = FITS[{library!r}]\n"
+            f"u, y = np.load({str(folder / 'data.npy')!r}); fit(u[:200], y[:200], 1, 2, 2)"
+        )
+        peaks.append(harness.peak_megabytes(setup, f"fit(u, y, *{SIZE})"))
     yield "  peak memory of the process [MB]", [whole for whole, _ in peaks]
     yield "  peak memory added by the fit [MB]", [added for _, added in peaks]
-    runs = [fit(large.u, large.y, *size) for fit in FITS]
-    yield "  free run [µs a step]", [1e6 * harness.warm_seconds(run) / len(large) for run in runs]
-    yield (
-        "  free-run RMSE",
-        [float(np.sqrt(np.mean((np.ravel(run()) - large.y) ** 2))) for run in runs],
+    runs = [fit(u, y, *SIZE).run for fit in FITS.values()]
+    seconds = [harness.warm_seconds(lambda run=run: run(u, y)) for run in runs]
+    yield "  free run [µs a step]", [1e6 * each / len(y) for each in seconds]
+    yield "  free-run RMSE", [rmse(run(u, y), y) for run in runs]
+
+
+def rmse(predicted: Any, y: Any) -> float:
+    return float(np.sqrt(np.mean((np.ravel(predicted) - y)[LAGS:] ** 2)))
+
+
+def training(u: Any, y: Any) -> Table:
+    """Simulation-error training from fastcan's own terms and one-step coefficients."""
+    data, (peer, run) = jaxsid.Data(u=u, y=y), fits.fastcan(u, y, *SIZE)
+    coefficients = np.append(peer.coef_, peer.intercept_)
+    # fastcan's feature 0 is u and 1 is y; our regressors are y(t-1)..., then u(t)...
+    places = np.where(peer.feat_ids_ == 0, LAGS + peer.delay_ids_, peer.delay_ids_ - 1)
+    terms = [*np.where(peer.feat_ids_ < 0, -1, places), []]
+    cell = PolynomialCell.of([terms], [coefficients], 2 * LAGS + 1)
+    start = jaxsid.Model(cell, jaxsid.Lags(LAGS, LAGS + 1, 0)).trimmed()
+
+    def ours() -> Any:
+        return jaxsid.train(start, data, iterations=TRAINING_STEPS)
+
+    before = rmse(jaxsid.predict(start, data), y), rmse(run(u, y), y)
+    cold, trained = harness.timed(ours)
+    warm = harness.warm_seconds(ours, 3)
+    # Training changes the peer's model in place, so `run` is then the trained one's.
+    options = {"coef_init": coefficients, "max_nfev": TRAINING_STEPS}
+    theirs, _ = harness.timed(lambda: peer.fit(u[:, None], y, **options))
+    after = rmse(jaxsid.predict(trained, data), y), rmse(run(u, y), y)
+    rows = [
+        (job, own, other, other / own)
+        for job, (own, other) in {
+            "first call [s]": (cold, theirs),
+            "warm [s]": (warm, theirs),
+            "free-run RMSE before": before,
+            "free-run RMSE after": after,
+        }.items()
+    ]
+    caption = f"Training on simulation error from the same terms, at most {TRAINING_STEPS} steps"
+    return Table(("job", "jaxsid", "fastcan", "fastcan / jaxsid"), rows, caption)
+
+
+def wiener_hammerstein(records: harness.DataSet) -> Table:
+    data = records.train()
+    seconds, model = harness.timed(
+        lambda: jaxsid.train(
+            jaxsid.state_space(data, STATES, UNITS), data, iterations=STATE_SPACE_STEPS
+        )
     )
-    for rows in ROWS:
-        data = example("narendra", rows)
-        yield f"ARX with 3 lags, {rows:,} rows [s]", seconds(data, 3, 1, 6)
-        yield f"8 terms of degree 2 with 2 lags, {rows:,} rows [s]", seconds(data, 2, 2, 8)
-    small = example("narendra", 1000)
-    for name, size in (("ARX", (3, 1, 6)), ("polynomial", (2, 3, 8))):
-        commands = [
-            [sys.executable, "-c", "".join(script(fit, small, *size)) + "()"] for fit in FITS
-        ]
-        times = [harness.warm_seconds(lambda c=c: harness.process_seconds(c), 3) for c in commands]
-        yield f"whole process, {name} and free run, 1,000 rows [s]", times
+    rows = [(name, error, seconds) for name, error in records.test_errors(model).items()]
+    caption = f"Wiener-Hammerstein: {STATES} states, {UNITS} units, {STATE_SPACE_STEPS} steps"
+    return Table(("record", "free-run RMSE [mV]", "first call [s]"), rows, caption)
 
 
 def main(folder: str | None = None) -> None:
     warnings.simplefilter("ignore")
     print(agreement(), end="\n\n", flush=True)
-    large = (
-        harness.data_sets(folder)["silverbox"].train() if folder else example("narendra", 65_000)
-    )
-    large = jaxsid.Data(u=large.records[0].u[:, 0], y=large.records[0].y[:, 0])
+    sets = harness.data_sets(folder) if folder else {}
+    large = sets["silverbox"].train() if sets else example("narendra", 65_000)
+    u, y = (signal[:, 0] for signal in large.records[0])
     with tempfile.TemporaryDirectory() as scratch:
         rows = [
             (job, *costs, np.nanmin(costs[1:]) / costs[0])
-            for job, costs in measurements(large, Path(scratch))
+            for job, costs in measurements(u, y, Path(scratch))
         ]
-    headings = "job", "jaxsid", "SysIdentPy", "fastcan", "best peer / jaxsid"
-    print(Table(headings, rows, f"The first rows: {LAGS} lags, degree {DEGREE}, {TERMS} terms"))
+    caption = f"{LAGS} lags, degree {DEGREE}, {TERMS} terms"
+    print(Table(("job", *FITS, "best peer / jaxsid"), rows, caption), end="\n\n", flush=True)
+    print(training(u, y), end="\n\n", flush=True)
+    if sets:
+        print(wiener_hammerstein(sets["wiener_hammerstein"]))
 
 
 if __name__ == "__main__":
