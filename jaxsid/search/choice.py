@@ -43,7 +43,7 @@ def within_noise(errors: Errors, least: Errors) -> bool:
         for own, other in zip(*(np.array_split(e, _BLOCKS) for e in (errors, least)), strict=True)
     ]
     independent = np.count_nonzero(~np.isnan(least[:, 0]))
-    margin = max(np.std(differences, ddof=1) / np.sqrt(_BLOCKS), _LEAST_MARGIN, 5 / independent)
+    margin = max(np.std(differences, ddof=1) / np.sqrt(_BLOCKS), _LEAST_MARGIN, 15 / independent)
     return bool(excess <= margin)
 
 

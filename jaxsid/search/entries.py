@@ -36,6 +36,10 @@ class Entry:
     horizon: object = "free"
     as_family: Callable[[Model], Model] = Model.trimmed
 
+    @property
+    def kind(self) -> str:
+        return self.lineage.split()[0]
+
     @functools.cached_property
     def error(self) -> float:
         return overall(self.errors)

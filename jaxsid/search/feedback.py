@@ -19,7 +19,7 @@ _MEMORY, _CONTROLLER_ORDER = 10, 3
 # The share of an input's surprise that past outputs may explain in an open loop.
 _HARMLESS = 0.05
 # With less than this share of its surprise left once y(t) is known, an input is a function of it.
-_DETERMINED = 0.02
+_DETERMINED, _GOVERNED = 0.02, 0.002
 
 
 class Excitation(NamedTuple):
@@ -50,10 +50,7 @@ def excitation(data: Data, index: int) -> Excitation:
         )
 
     def left(*lags: int) -> float:
-        return float(np.mean(_surprise(known(*lags), u) ** 2))
-
-    def typical(*lags: int) -> float:
-        return float(np.median(_surprise(known(*lags), u, trimmings=15) ** 2))
+        return _unexplained(known(*lags), u)
 
     def chance(parameters: int) -> float:
         return float(np.exp(-(parameters + 4 * np.sqrt(2 * parameters)) / len(u)))
@@ -63,19 +60,21 @@ def excitation(data: Data, index: int) -> Excitation:
     # A controller behind a coarse converter holds its output too, but then moves it by one step.
     held = 0 < len(moves) < 0.6 * len(u) and np.median(moves) > 0.4
     white = left(memory) > 0.95 * chance(memory)
-    # Between a setpoint's steps a controller still shows, which the median sees and the mean not.
-    governed = typical(order, 0, order) < _DETERMINED * typical(order, 1, order)
+    # A moving setpoint hides a controller from the whole record, but not between its steps.
+    with_present, without = known(order, 0, order), known(order, 1, order)
+    pieces = np.array_split(np.arange(len(u)), max(len(u) // (2 * with_present.shape[1] + 4), 1))
+    shares = [
+        (_unexplained(with_present[rows], u[rows]) + 1e-20)
+        / (_unexplained(without[rows], u[rows]) + 1e-20)
+        for rows in pieces[:: len(pieces) // 100 + 1]
+    ]
+    governed = np.quantile(shares, 0.25) < _GOVERNED
     foreseen = left(memory, 1, memory) < (1 - _HARMLESS) * chance(memory * outputs) * left(memory)
-    open_loop = bool(held or white or not (governed or foreseen))
     determined = left(order, 0, order) < _DETERMINED * left(order, 1, order)
+    open_loop = bool(held or white or not (governed or determined or foreseen))
     poor = left(min(2, memory)) < 1e-12 or np.count_nonzero(changes) < 2
     return Excitation(open_loop, determined and not open_loop, bool(poor))
 
 
-def _surprise(known: np.ndarray, u: np.ndarray, trimmings: int = 0) -> np.ndarray:
-    """Residuals of least squares, refitted that often to the rows that it fits best."""
-    residual = u - known @ np.linalg.lstsq(known, u, rcond=1e-10)[0]
-    for _ in range(trimmings):
-        kept = np.abs(residual) <= np.quantile(np.abs(residual), 0.7)
-        residual = u - known @ np.linalg.lstsq(known[kept], u[kept], rcond=1e-10)[0]
-    return residual
+def _unexplained(known: np.ndarray, u: np.ndarray) -> float:
+    return float(np.mean((u - known @ np.linalg.lstsq(known, u, rcond=1e-10)[0]) ** 2))

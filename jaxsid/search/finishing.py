@@ -1,8 +1,9 @@
 """The chosen entries, refitted on all the data, as a Pareto set."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.single import Model
 from jaxsid.parallel import in_threads
 from jaxsid.search import choice
-from jaxsid.search.entries import EXACT, Entry, errors_of, overall
+from jaxsid.search.entries import EXACT, Entry, Errors, errors_of, overall
 from jaxsid.search.folds import at_most
 from jaxsid.search.refining import refine
 from jaxsid.search.safety import Trial
@@ -23,10 +24,20 @@ from jaxsid.search.setting import Setting
 
 # A linear model vouches for an integrating plant only if it explains this much of the output.
 _CREDIBLE = 0.7
+# Models with fewer parameters than this end up alike whichever fold they come from.
+_VARIABLE_SIZE = 25
+
+
+class _Member(NamedTuple):
+    """A final model, the models that stood for it on the folds, and their held-out errors."""
+
+    model: AbstractModel
+    by_fold: Sequence[AbstractModel]
+    errors: Errors
 
 
 def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
-    linear = [e for e in pool if e.lineage.split()[0] in ("arx", "linear") and e.error < _CREDIBLE]
+    linear = [e for e in pool if e.kind in ("arx", "linear") and e.error < _CREDIBLE]
     trial = Trial(setting, min(linear, key=lambda e: e.error).models[0] if linear else None)
 
     @functools.cache
@@ -34,55 +45,57 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
         # An exact model is the plant, however that behaves.
         return entry.error < 2 * EXACT or all(map(trial.passes, entry.models))
 
+    @functools.cache
+    def final(job: tuple[Entry, int]) -> Model:
+        return _final(*job, setting, trial, refit)
+
     entries = choice.front(pool, is_safe)
     if not entries:
         raise InputError("no model can be fitted within the limits given")
     best = next(e for e in entries if choice.within_noise(e.errors, entries[-1].errors))
     entries = choice.thinned(entries, best, 8 if setting.effort.wide else 4)
-    if len(entries) > 1 and entries[0].lineage == "constant" and entries[0] is not best:
-        entries = entries[1:]
-    blended, weights = choice.blend(pool, is_safe)
-    blend_errors = np.einsum("mo,mro->ro", weights, [entry.errors for entry in blended])
-    # Networks differ from fold to fold, and averaging over that is part of the gain.
-    copies = int(np.clip(setting.effort.most_members // len(blended), 1, len(setting.folds)))
-    counts = [copies if entry.size > 40 and not entry.build else 1 for entry in blended]
-    size = sum(count * entry.size for count, entry in zip(counts, blended, strict=True))
-    if (
-        len(blended) < 2
-        or size > setting.most_parameters
-        or overall(blend_errors) >= entries[-1].error
-    ):
-        blended, counts = [], []
-
-    wanted = dict.fromkeys(entries, 1) | dict(zip(blended, counts, strict=True))
-    jobs = [(entry, rank) for entry, count in wanted.items() for rank in range(count)]
-    jobs.sort(key=lambda job: -job[0].size)
-    finals = dict(
-        zip(jobs, in_threads(lambda job: _final(*job, setting, trial, refit), jobs), strict=True)
-    )
-    members: list[AbstractModel] = [finals[entry, 0] for entry in entries]
-    by_fold: list[Sequence[AbstractModel]] = [entry.models for entry in entries]
-    errors, best_index = [entry.error for entry in entries], entries.index(best)
+    entries = [entry for entry in entries if entry.kind != "constant" or entry is best]
+    blended = _blended(setting, pool, is_safe, final, trial, entries[-1])
+    singles = in_threads(lambda entry: entry.as_family(final((entry, 0))), entries)
+    members = [_Member(m, e.models, e.errors) for m, e in zip(singles, entries, strict=True)]
+    chosen = members[entries.index(best)]
     if blended:
-        parts = [
-            (finals[e, r], w / c)
-            for e, w, c in zip(blended, weights, counts, strict=True)
-            for r in range(c)
-        ]
-        ensemble = Ensemble(*zip(*parts, strict=True))
-        if ensemble.parameter_count > members[-1].parameter_count or len(members) == 1:
-            members.append(ensemble)
-            by_fold.append(
-                [Ensemble(each, weights) for each in zip(*(e.models for e in blended), strict=True)]
-            )
-            errors.append(overall(blend_errors))
-            if not choice.within_noise(best.errors, blend_errors):
-                best_index = len(members) - 1
-    if best.lineage == "constant" and best_index == 0 or errors[best_index] > 0.97 * pool[0].error:
-        setting.notes.append(
-            "No model predicts the held-out samples clearly better than a constant."
-        )
-    return _as_set(members, by_fold, errors, best_index, setting)
+        members.append(blended)
+        chosen = chosen if choice.within_noise(best.errors, blended.errors) else blended
+    if any(e.kind == "constant" and overall(chosen.errors) > 0.97 * e.error for e in pool):
+        setting.notes.append("No model predicts held-out samples clearly better than a constant.")
+    return _as_set(members, chosen, setting)
+
+
+def _blended(
+    setting: Setting,
+    pool: Sequence[Entry],
+    is_safe: Callable[[Entry], bool],
+    final: Callable[[tuple[Entry, int]], Model],
+    trial: Trial,
+    rival: Entry,
+) -> _Member | None:
+    """The ensemble, if there is one that beats the best single model within the limits."""
+    entries, weights = choice.blend(pool, is_safe)
+    errors = np.einsum("mo,mro->ro", weights, [entry.errors for entry in entries])
+    room = setting.most_parameters // sum(entry.size for entry in entries)
+    if (
+        len(entries) < 2
+        or room < 1
+        or not overall(errors) < rival.error
+        or not setting.identifiable
+    ):
+        return None
+    # Networks differ from fold to fold, and averaging over that is part of the gain.
+    most = int(max(min(setting.effort.most_members // len(entries), len(setting.folds), room), 1))
+    copies = [most if e.size > _VARIABLE_SIZE and not e.build else 1 for e in entries]
+    jobs = [(e, rank) for e, count in zip(entries, copies, strict=True) for rank in range(count)]
+    models = list(in_threads(final, jobs))
+    shares = np.repeat(weights / np.array(copies)[:, None], copies, axis=0)
+    shares = trial.without_dissenters(models, shares)
+    members = [entry.as_family(model) for (entry, _), model in zip(jobs, models, strict=True)]
+    by_fold = [Ensemble(each, weights) for each in zip(*(e.models for e in entries), strict=True)]
+    return _Member(Ensemble(members, shares), by_fold, errors)
 
 
 def _final(entry: Entry, rank: int, setting: Setting, trial: Trial, refit: bool) -> Model:
@@ -96,50 +109,39 @@ def _final(entry: Entry, rank: int, setting: Setting, trial: Trial, refit: bool)
     errors = [error(model) for model in entry.models]
     fold = int(np.argsort(errors, kind="stable")[rank])
     model = entry.models[fold]
-    if refit:
-        data = (
-            setting.data
-            if len(setting.folds[0].train) < len(setting.data)
-            else setting.folds[0].train
+    if not refit:
+        return model
+    if entry.build:
+        again = entry.build(sample)
+    else:
+        again = refine(model, entry.anchors[fold], sample, plan, entry.horizon, setting).model
+    if error(again) <= 1.05 * errors[fold] and (entry.error < 2 * EXACT or trial.passes(again)):
+        return again
+    return model
+
+
+def _as_set(members: Sequence[_Member], chosen: _Member, setting: Setting) -> ParetoSet:
+    def dominated(member: _Member) -> bool:
+        return any(
+            other.model.parameter_count <= member.model.parameter_count
+            and overall(other.errors) < overall(member.errors)
+            for other in members
         )
-        if entry.build:
-            again = entry.build(at_most(data, plan.rows))
-        else:
-            again = refine(model, entry.anchors[fold], data, plan, entry.horizon, setting).model
-        exact = entry.error < 2 * EXACT
-        if error(again) <= 1.05 * errors[fold] and (exact or trial.passes(again)):
-            model = again
-    return entry.as_family(model)
 
+    def finished(member: _Member) -> AbstractModel:
+        folds = [(m, fold.held_out) for m, fold in zip(member.by_fold, setting.folds, strict=True)]
+        errors = pooled_errors(folds, setting.warmup)
+        return member.model.replaced(info=replace(info, errors=errors))
 
-def _as_set(
-    members: Sequence[AbstractModel],
-    by_fold: Sequence[Sequence[AbstractModel]],
-    errors: Sequence[float],
-    best_index: int,
-    setting: Setting,
-) -> ParetoSet:
-    held_out = [fold.held_out for fold in setting.folds]
-    info = Info.of(setting.data, warmup=setting.warmup, notes=tuple(setting.notes))
-    tables = in_threads(
-        lambda own: pooled_errors(list(zip(own, held_out, strict=True)), setting.warmup), by_fold
-    )
-    members = [
-        m.replaced(info=replace(info, errors=t)) for m, t in zip(members, tables, strict=True)
-    ]
     # Refitting can change a sparse model's size, and so its place.
-    sizes = np.array([member.parameter_count for member in members])
-    order = [
-        index
-        for index in np.argsort(sizes, kind="stable").tolist()
-        if index == best_index
-        or not np.any((sizes <= sizes[index]) & (np.array(errors) < errors[index]))
-    ]
+    kept = [member for member in members if member is chosen or not dominated(member)]
+    kept.sort(key=lambda member: member.model.parameter_count)
+    info = Info.of(setting.data, warmup=setting.warmup, notes=tuple(setting.notes))
     return ParetoSet(
-        tuple(members[index] for index in order),
-        {"parameters": sizes[order]},
-        np.array(errors)[order],
-        order.index(best_index),
+        tuple(in_threads(finished, kept)),
+        {"parameters": np.array([member.model.parameter_count for member in kept])},
+        np.array([overall(member.errors) for member in kept]),
+        [member is chosen for member in kept].index(True),
         setting.horizon,
         tuple(setting.notes),
     )

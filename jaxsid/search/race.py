@@ -36,10 +36,6 @@ class _Runner:
     layout: Any = None
 
     @property
-    def kind(self) -> str:
-        return self.latest.lineage.split()[0]
-
-    @property
     def outlook(self) -> float:
         """Its least error, discounted if it is still falling."""
         return self.least * self.trend**0.5
@@ -81,7 +77,7 @@ def _starters(setting: Setting, pool: Sequence[Entry]) -> list[_Runner]:
     kinds: dict[str, list[Entry]] = {}
     for entry in pool:
         if entry.lineage != "constant":
-            kinds.setdefault(entry.lineage.split()[0], []).append(entry)
+            kinds.setdefault(entry.kind, []).append(entry)
     for kind, count in (
         ("arx", 3),
         ("polynomial", 2 + 2 * setting.effort.starts),
@@ -176,7 +172,7 @@ def _survivors(field: Sequence[_Runner], number: int) -> list[_Runner]:
     if number >= 2:
         return [runner for runner in ranked if runner.outlook < 3 * ranked[0].least]
     # Early errors say little across kinds, so the leader of each goes on.
-    leaders = {runner.kind: runner for runner in reversed(ranked)}.values()
+    leaders = {runner.latest.kind: runner for runner in reversed(ranked)}.values()
     order = list(dict.fromkeys([*ranked[:3], *(r for r in ranked if r in leaders), *ranked]))
     return order[: max(len(field) * 3 // 5, 4)]
 

@@ -1,6 +1,9 @@
 """Whether a model stays bounded on inputs somewhat past those it was trained on."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from jaxtyping import Float
 
 from jaxsid.data import Record
 from jaxsid.fit.subspace import interpolated
@@ -12,10 +15,11 @@ from jaxsid.search.setting import Setting
 _STRETCH, _ROWS = 1.35, 4000
 # Blowing up is leaving the outputs' range by this many times its width.
 _BLOW_UP = 5.0
+_QUORUM, _DISSENT = 5, 2.0
 
 
 class Trial:
-    """The training inputs stretched about their mid-range: as they are, mirrored, and slowed.
+    """The training inputs stretched about their mid-range: as is, mirrored, hurried and slowed.
 
     A plant that integrates or is unstable leaves any range on these. So where a linear model
     that explains the data goes far, others may go as far.
@@ -29,7 +33,7 @@ class Trial:
         records = []
         for own, measured in sorted(data.records, key=lambda record: -len(record.y))[:4]:
             lead, rest = own[: self._warmup], own[self._warmup :] - middle
-            for signal in (rest, -rest, np.repeat(rest, 3, axis=0)[: 2 * len(rest)]):
+            for signal in (rest, -rest, rest[::2], np.repeat(rest, 3, axis=0)[: 2 * len(rest)]):
                 unmeasured = np.full((len(signal), y.shape[1]), np.nan)
                 stretched = np.vstack([lead, middle + _STRETCH * signal])
                 records.append(Record(stretched, np.vstack([measured[: self._warmup], unmeasured])))
@@ -44,7 +48,26 @@ class Trial:
         excursion = self._excursion(model)
         return bool(np.all(np.isfinite(excursion) & (excursion <= self._bound)))
 
-    def _excursion(self, model: Model) -> np.ndarray:
+    def without_dissenters(
+        self, models: Sequence[Model], weights: Float[np.ndarray, "members outputs"]
+    ) -> Float[np.ndarray, "members outputs"]:
+        """An ensemble's weights, less the members that stray far from the others on these inputs.
+
+        Held-out rows resemble the training rows, and so hide a member that extrapolates wildly.
+        """
+        responses, weights = np.array([self._response(model) for model in models]), weights.copy()
+        for output, own in enumerate(weights.T):
+            voting = np.flatnonzero(own)
+            if len(voting) >= _QUORUM:
+                votes = responses[voting, :, output]
+                distances = np.abs(votes - np.median(votes, axis=0)).mean(axis=1)
+                own[voting[distances > _DISSENT * np.median(distances)]] = 0
+        return weights / weights.sum(axis=0)
+
+    def _excursion(self, model: Model) -> Float[np.ndarray, " outputs"]:
+        return np.abs(self._response(model) - self._centre).max(axis=0)
+
+    def _response(self, model: Model) -> Float[np.ndarray, "rows outputs"]:
         runs = run_records(model, self._data, "free", self._warmup)
         y = np.vstack([run.y[run.predicted] for run in runs])
-        return np.abs(np.where(np.isnan(y), np.inf, y) - self._centre).max(axis=0)
+        return np.where(np.isnan(y), np.inf, y)
