@@ -14,13 +14,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
+from jax.core import Tracer, eval_context
 from jax.extend.core import get_opaque_trace_state
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-with jax.core.eval_context():
+with eval_context():
     _NO_TRANSFORMATION = get_opaque_trace_state()
 
 

@@ -23,7 +23,8 @@ Call = Callable[[], Any]
 # Lags, degree and terms.
 ARX, POLYNOMIAL = (3, 1, 6), (2, 2, 8)
 SHORT_ROWS, BASE_ROWS = 500, 50_000
-TRAINING_STEPS = 2
+TRAINING_STEPS = 1
+NETWORKS = {"mlp": {"hidden": 4}, "rmlp": {"hidden": 4}, "state_space": {"order": 2, "hidden": 4}}
 # A call on a long record that takes longer than this is not repeated.
 _REPEATED_BELOW = 3.0
 
@@ -91,7 +92,7 @@ def online(c: Case) -> None:
 
 def network(c: Case, family: str) -> Any:
     lags = [jaxsid.Lags(2, 2)] if family == "mlp" else []
-    start = getattr(jaxsid, family)(c.data, *lags)
+    start = getattr(jaxsid, family)(c.data, *lags, **NETWORKS[family])
     return jaxsid.train(start, c.data, iterations=TRAINING_STEPS)
 
 
@@ -205,10 +206,7 @@ JOBS = {
     "train a polynomial": ours(
         lambda c: jaxsid.train(c.model, c.data, iterations=TRAINING_STEPS), fastcan=fastcan_training
     ),
-    **{
-        f"{family}, train": ours(functools.partial(network, family=family))
-        for family in ("mlp", "rmlp", "state_space")
-    },
+    **{f"{family}, train": ours(functools.partial(network, family=family)) for family in NETWORKS},
     "identify, quick": ours(lambda c: jaxsid.identify(c.data, effort="quick")),
     "predict, free run": Job({library: free_run(library) for library in FITS}),
     "predict, 1 step": stepping(1),
@@ -256,10 +254,7 @@ SCALE_JOBS = {
     "arx": _scored(lambda c: jaxsid.fit_arx(c.data, jaxsid.Lags(3, 3))),
     "polynomial": _scored(lambda c: jaxsid.fit_polynomial(c.data, jaxsid.Lags(2, 2), 3, 8)),
     "rbf": _scored(small_rbf),
-    **{
-        family: _scored(functools.partial(network, family=family))
-        for family in ("mlp", "rmlp", "state_space")
-    },
+    **{family: _scored(functools.partial(network, family=family)) for family in NETWORKS},
     "20,825 candidate terms": ours(
         lambda c: jaxsid.fit_polynomial(c.data, jaxsid.Lags(24, 24), 3, 20), (10_000,)
     ),

@@ -29,8 +29,9 @@ _NOTES = f"""
 Cold is the time from starting Python to the first result, with an empty compile cache. Warm is a
 further call or, for a script or a command, a second process with the cache filled; slow jobs on
 long records are not repeated. Memory is the process's peak. Ratios are peer / jaxsid, each
-against the peer that is fastest at it. Training takes {jobs.TRAINING_STEPS} steps, and the RBF
-search 5 generations over 100 candidates. For `evolve`, rows are individuals."""
+against the peer that is fastest at it. Training takes {jobs.TRAINING_STEPS} step, networks
+have 4 units, and the RBF search takes 5 generations over 100 candidates. For `evolve`, rows are
+individuals."""
 
 _COMMANDS = {
     "jaxsid --help": "--help",

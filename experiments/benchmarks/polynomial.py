@@ -23,7 +23,7 @@ from jaxsid.tables import Table
 
 SIZE = LAGS, DEGREE, TERMS = 5, 3, 25
 TRAINING_STEPS = 30
-STATES, UNITS, STATE_SPACE_STEPS = 6, 10, 200
+STATES, UNITS, STATE_SPACE_STEPS, STATE_SPACE_ROWS = 6, 10, 200, 10_000
 
 
 def agreement() -> Table:
@@ -117,14 +117,17 @@ def training(u: Any, y: Any) -> Table:
 
 
 def wiener_hammerstein(records: harness.DataSet) -> Table:
-    data = records.train()
+    data = records.train()[-STATE_SPACE_ROWS:]
     seconds, model = harness.timed(
         lambda: jaxsid.train(
             jaxsid.state_space(data, STATES, UNITS), data, iterations=STATE_SPACE_STEPS
         )
     )
     rows = [(name, error, seconds) for name, error in records.test_errors(model).items()]
-    caption = f"Wiener-Hammerstein: {STATES} states, {UNITS} units, {STATE_SPACE_STEPS} steps"
+    caption = (
+        f"Wiener-Hammerstein: {STATES} states, {UNITS} units, "
+        f"{STATE_SPACE_STEPS} steps on the last {STATE_SPACE_ROWS:,} training rows"
+    )
     return Table(("record", "free-run RMSE [mV]", "first call [s]"), rows, caption)
 
 

@@ -93,7 +93,9 @@ def triangle(
     design: Design, stream: Iterable[Block], mesh: Mesh | None = None
 ) -> tuple[Float[np.ndarray, "all all"], float]:
     """The R of `gram`'s `RᵀR`, by QR, which does not square the condition number."""
-    return fold(_extend_triangle, design, stream, mesh)
+    # The blocks are too small for BLAS's threads, which spin while they wait for a core.
+    with _blas().limit(limits=1, user_api="blas"):
+        return fold(_extend_triangle, design, stream, mesh)
 
 
 def solve_triangle(
@@ -117,6 +119,14 @@ def weighted_columns(design: Design, block: Block) -> Float[Array, "rows all"]:
     # Built a column at a time, which vectorises; the kernels' own transposes cancel this one.
     stacked = jnp.concatenate([design(block.x).T, block.y.T])
     return (stacked * jnp.sqrt(block.weight)[None, :]).T
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (its LAPACK is the one that JAX calls)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _as_block(buffer: np.ndarray, filled: int, regressors: int) -> Block:

@@ -24,9 +24,9 @@ def levenberg_rounds(job: Job, runs: list[Trainee], iterations: int) -> Iterator
         points = levenberg.settle_states(objective, cost, [objective.point(r.latest) for r in runs])
         return objective, cost, levenberg.begin(objective, cost, points)
 
-    def stage(horizon: Horizon, chunk: int | None, until: int) -> Iterator[tuple[int, bool]]:
+    def stage(begun: tuple[Any, ...], until: int) -> Iterator[tuple[int, bool]]:
         nonlocal done
-        objective, cost, attempts = begin(horizon, chunk)
+        objective, cost, attempts = begun
         while done < until and any(attempt.active for attempt in attempts):
             if job.robust and done % _ROBUST_PERIOD == 0:
                 job.rescale(runs[np.argmin([attempt.value for attempt in attempts])].latest)
@@ -42,17 +42,19 @@ def levenberg_rounds(job: Job, runs: list[Trainee], iterations: int) -> Iterator
     done, longest = 0, max(len(record.y) for record in job.data.records)
     chunk = max(_CHUNK_ROWS, len(job.data) // _MOST_CHUNKS)
     if job.horizon != "free":
-        yield from stage(job.horizon, chunk if longest > 8 * chunk else None, iterations)
+        yield from stage(begin(job.horizon, chunk if longest > 8 * chunk else None), iterations)
         return
-    if longest > 2 * chunk:
-        yield from stage("free", chunk, int(iterations * (1 - _WHOLE_SHARE)))
+    if longest > 2 * chunk and (chunked := int(iterations * (1 - _WHOLE_SHARE))):
+        yield from stage(begin("free", chunk), chunked)
     # A start that diverges has no gradient, but shorter runs of it have.
     rescues: list[tuple[Horizon, int | None]] = [("free", max(64, chunk // 16)), (1, None)]
+    whole = begin("free", None)
     for horizon, rows in rescues:
-        if all(attempt.active for attempt in begin("free", None)[2]):
+        if all(attempt.active for attempt in whole[2]):
             break
-        yield from stage(horizon, rows, done + _RESCUE_STEPS)
-    yield from stage("free", None, max(iterations, done + 1))
+        yield from stage(begin(horizon, rows), done + _RESCUE_STEPS)
+        whole = begin("free", None)
+    yield from stage(whole, max(iterations, done + 1))
 
 
 def descent_rounds(

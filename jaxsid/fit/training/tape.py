@@ -130,4 +130,4 @@ def _plan(chunks: Int[np.ndarray, "chunks 4"], lengths: np.ndarray, blocks: int)
     first, scored_from, end, follows = chunks[chunk].T
     row = (first + position * BLOCK_ROWS).astype(np.int32)
     columns = row, scored_from, end, chunk, position == 0, (follows > 0) & (chunk > 0)
-    return Plan(*(pad_axis(column, blocks) for column in columns), np.int32(len(chunk)))
+    return Plan._make([*(pad_axis(column, blocks) for column in columns), np.int32(len(chunk))])
