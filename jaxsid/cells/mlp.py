@@ -1,4 +1,4 @@
-"""The multilayer perceptron: teacher-forced at horizon 1 (TFFMLP), recurrent in free run (RFMLP)."""
+"""The perceptron: teacher-forced at horizon 1 (TFFMLP), recurrent in free run (RFMLP)."""
 
 from typing import Any
 

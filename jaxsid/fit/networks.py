@@ -57,7 +57,8 @@ def state_space(
     if data.inputs:
         table = regressors_for(data, lags or Lags(nb=1, nk=1))
     else:
-        table = Regressors(*[Taps(np.zeros(0, np.int32), np.zeros(0, np.int32))] * 2)
+        none = Taps(np.zeros(0, np.int32), np.zeros(0, np.int32))
+        table = Regressors(none, none)
     if len(table.y.lag):
         raise InputError("a state-space model takes input lags only; its state holds the rest")
     scaling, info = Scaling.of(data), Info.of(data)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxsid.data import Data
 from jaxsid.errors import InputError, require
+from jaxsid.families import FAMILIES
 from jaxsid.fit.arx import fit_arx
 from jaxsid.fit.networks import mlp, rmlp, state_space
 from jaxsid.fit.polynomial import fit_polynomial
@@ -21,8 +22,6 @@ from jaxsid.precision import pad_axis
 
 _base: Any = require("sklearn.base", "sklearn")
 _validation: Any = require("sklearn.utils.validation", "sklearn")
-
-_FAMILIES = ("arx", "polynomial", "rbf", "mlp", "rmlp", "state-space")
 
 
 class Regressor(_base.RegressorMixin, _base.BaseEstimator):
@@ -130,7 +129,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
                 network = state_space(data, lags=Lags(nb=1, nk=self.nk), key=key, **sizes)
             case _:
                 raise InputError(
-                    f"family is one of {', '.join(_FAMILIES)} or a function, not {self.family!r}"
+                    f"family is one of {', '.join(FAMILIES)} or a function, not {self.family!r}"
                 )
         return train(network, data, self.horizon, iterations=self.iterations)
 

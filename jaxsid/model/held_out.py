@@ -55,9 +55,16 @@ def pooled_errors(
         return {}
     stepped = _errors(_spread_evenly(cut, pieces * _PIECE_ROWS), HORIZONS)
     free = _errors(_spread_evenly(whole, pieces * _FREE_RUN_ROWS // 2), "free")
-    tables = [
-        _output_table(stepped[..., output], free[..., output]) for output in range(free.shape[-1])
-    ]
+    return error_table(stepped, free)
+
+
+def error_table(
+    stepped: Float[np.ndarray, "2 rows horizons outputs"],
+    free: Float[np.ndarray, "2 free_rows 1 outputs"],
+) -> dict[str, Any]:
+    """The table from errors and spreads at horizons 1, 2, ... and in free run."""
+    outputs = range(free.shape[-1])
+    tables = [_output_table(stepped[..., output], free[..., output]) for output in outputs]
     if any(np.isnan(table).any() for table in tables):
         return {}
     stored = np.where(np.isfinite(tables), tables, np.array(None))

@@ -1,4 +1,4 @@
-"""Finished rounds of training on disk. The search is deterministic, so replaying them resumes it."""
+"""Finished rounds on disk. The search is deterministic, so replaying them resumes it."""
 
 import hashlib
 from os import PathLike

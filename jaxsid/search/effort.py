@@ -1,4 +1,4 @@
-"""How much work each effort level spends. Work is counted, never timed, so a seed fixes the result."""
+"""What each effort level spends. Work is counted, never timed, so a seed fixes the result."""
 
 from dataclasses import dataclass
 
@@ -74,7 +74,7 @@ EFFORTS = {
             Round(200, 0.005, None, 60_000),
         ),
         work=500e6,
-        folds=5,
+        folds=8,
         starts=12,
         most_units=32,
         most_members=30,

@@ -50,7 +50,7 @@ class Entry:
 
 
 def errors_of(model: AbstractModel, data: Data, setting: Setting) -> Errors:
-    """Errors over the outputs' spreads, a row per measured sample. Unscored is NaN, and diverged infinite."""
+    """Errors over the outputs' spreads, per measured row. Unscored is NaN, diverged infinite."""
     runs = run_records(model, data, setting.horizon, setting.warmup)
     y, measured = (np.concatenate([each.y for each in parts]) for parts in (runs, data.records))
     predicted = np.concatenate([run.predicted for run in runs])

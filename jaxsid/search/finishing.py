@@ -43,7 +43,7 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
     @functools.cache
     def is_safe(entry: Entry) -> bool:
         # An exact model is the plant, however that behaves.
-        return entry.error < 2 * EXACT or all(map(trial.passes, entry.models))
+        return setting.unstable or entry.error < 2 * EXACT or all(map(trial.passes, entry.models))
 
     @functools.cache
     def final(job: tuple[Entry, int]) -> Model:
@@ -63,7 +63,8 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
         members.append(blended)
         chosen = chosen if choice.within_noise(best.errors, blended.errors) else blended
     if any(e.kind == "constant" and overall(chosen.errors) > 0.97 * e.error for e in pool):
-        setting.notes.append("No model predicts held-out samples clearly better than a constant.")
+        hint = " Try a short horizon." * (setting.horizon == "free")
+        setting.notes.append(f"No model predicts clearly better than a constant.{hint}")
     return _as_set(members, chosen, setting)
 
 
@@ -92,7 +93,7 @@ def _blended(
     jobs = [(e, rank) for e, count in zip(entries, copies, strict=True) for rank in range(count)]
     models = list(in_threads(final, jobs))
     shares = np.repeat(weights / np.array(copies)[:, None], copies, axis=0)
-    shares = trial.without_dissenters(models, shares)
+    shares = shares if setting.unstable else trial.without_dissenters(models, shares)
     members = [entry.as_family(model) for (entry, _), model in zip(jobs, models, strict=True)]
     by_fold = [Ensemble(each, weights) for each in zip(*(e.models for e in entries), strict=True)]
     return _Member(Ensemble(members, shares), by_fold, errors)
@@ -115,9 +116,9 @@ def _final(entry: Entry, rank: int, setting: Setting, trial: Trial, refit: bool)
         again = entry.build(sample)
     else:
         again = refine(model, entry.anchors[fold], sample, plan, entry.horizon, setting).model
-    if error(again) <= 1.05 * errors[fold] and (entry.error < 2 * EXACT or trial.passes(again)):
-        return again
-    return model
+    excused = setting.unstable or entry.error < 2 * EXACT
+    sound = error(again) <= 1.05 * errors[fold] and (excused or trial.passes(again))
+    return again if sound else model
 
 
 def _as_set(members: Sequence[_Member], chosen: _Member, setting: Setting) -> ParetoSet:

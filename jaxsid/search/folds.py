@@ -1,5 +1,6 @@
 """Contiguous blocks to validate on."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,11 @@ def make_folds(data: Data, count: int, warmup: int) -> list[Fold]:
         spans = [_HELD_OUT]
     if len(records) >= 2 * count and len(periods) / len(records) < 20 * count + 4 * warmup:
         groups = [np.arange(len(records)) % count == index for index in range(len(spans))]
-        return [
-            Fold(
-                *(data.with_records([records[i] for i in np.flatnonzero(g)]) for g in (~held, held))
-            )
-            for held in groups
-        ]
+
+        def chosen(group: np.ndarray) -> Data:
+            return data.with_records([records[index] for index in np.flatnonzero(group)])
+
+        return [Fold(chosen(~held), chosen(held)) for held in groups]
     return [_fold(periods, own, warmup) for own in spans]
 
 
@@ -91,7 +91,7 @@ def _periods(record: Record) -> list[Record]:
     tolerance = 1e-4 * np.nanstd(record.y, axis=0)
     return parts[:1] + [
         part
-        for last, part in zip(parts, parts[1:], strict=False)
+        for last, part in itertools.pairwise(parts)
         if len(part.y) > period // 2
         and not (np.abs(part.y - last.y[: len(part.y)]) <= tolerance).all()
     ]

@@ -19,10 +19,11 @@ from jaxsid.progress import Progress, silent
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.effort import EFFORTS
 from jaxsid.search.entries import Entry
+from jaxsid.search.examination import examine
 from jaxsid.search.finishing import finish
 from jaxsid.search.race import race
 from jaxsid.search.screening import Factory, screen
-from jaxsid.search.setting import Setting, examine
+from jaxsid.search.setting import Setting
 
 
 def identify(

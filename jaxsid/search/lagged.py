@@ -117,7 +117,7 @@ def _affordable_units(setting: Setting, size: Callable[[int], int]) -> int:
 
 def _network_table(setting: Setting) -> Regressors:
     order = min(setting.longest, 4 if len(setting.delays) + len(setting.data.outputs) <= 3 else 2)
-    return setting.table(*(setting.longest if setting.lags else order,) * 2)
+    return setting.lags or setting.table(order, order)
 
 
 def _tables(setting: Setting, orders: Sequence[tuple[int, int]]) -> list[tuple[str, Regressors]]:

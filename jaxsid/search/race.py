@@ -1,5 +1,6 @@
 """Successive halving: every round trains longer, and so affords fewer candidates."""
 
+import functools
 import itertools
 import logging
 import threading
@@ -56,9 +57,8 @@ def race(setting: Setting, pool: list[Entry], checkpoint: Checkpoint) -> Generat
                 _grow(field[:2], setting, number)
             field, plan, works = _afford(field, plan, allowance, setting)
             jobs = [(runner, fold) for runner in field for fold in range(len(setting.folds))]
-            results = in_threads(
-                lambda job: _advance(*job, plan, number, setting, checkpoint, stop), jobs
-            )  # noqa: B023
+            advance = functools.partial(_advance, plan, number, setting, checkpoint, stop)
+            results = in_threads(advance, jobs)
             for runner, work in zip(field, works, strict=True):
                 _record(runner, list(itertools.islice(results, len(setting.folds))), plan)
                 pool.append(runner.latest)
@@ -124,14 +124,14 @@ def _afford(
 
 
 def _advance(
-    runner: _Runner,
-    fold: int,
     plan: Round,
     number: int,
     setting: Setting,
     checkpoint: Checkpoint,
     stop: threading.Event,
+    job: tuple[_Runner, int],
 ) -> tuple[Any, ...]:
+    runner, fold = job
     entry, train = runner.latest, setting.folds[fold].train
     label, model = f"{number} {fold} {entry.lineage}", entry.models[fold]
     if (stored := checkpoint.get(label, model)) is None:

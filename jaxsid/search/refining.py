@@ -38,7 +38,7 @@ def refine(
     starts: Any = None,
     stop: threading.Event | None = None,
 ) -> Refined:
-    """Train on the sum of the outputs' log errors. `starts` come from a round on the same chunks."""
+    """Train on the outputs' log errors. Any `starts` come from a round on the same chunks."""
     data = at_most(data, plan.rows)
     capacity = min(len(setting.data), setting.effort.refit.rows * 5 // 4) * 9 // 8
     objective = Objective(

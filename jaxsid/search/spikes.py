@@ -8,7 +8,7 @@ from jaxsid.data import Data, Record
 from jaxsid.fit.subspace import interpolated
 
 _SIDE, _FIT_ROWS = 3, 20_000
-# A spike is this many usual misses from what its neighbours imply, and a visible part of the signal.
+# A spike is this many usual misses from what its neighbours imply, and plain to see.
 _MISSES, _VISIBLE = 8.0, 0.15
 _MOST_SPIKES = 0.05
 
@@ -30,9 +30,12 @@ def without_spikes(data: Data) -> tuple[Data, int]:
 def _spikes(
     u: Float[np.ndarray, "time inputs"], y: Float[np.ndarray, " time"]
 ) -> Bool[np.ndarray, " time"]:
-    """Samples that neither their neighbours' median nor a regression on all nearby samples explains."""
+    """Samples that neither their neighbours' median nor a regression on them explains."""
     median = np.median(_windows(y, 2), axis=1)
     standing_out = np.abs(y - median) > _VISIBLE * median.std()
+    # At the ends, a slope looks like a spike.
+    ends = np.r_[:_SIDE, -_SIDE:0]
+    standing_out[ends] &= np.abs(y - median)[ends] > 3 * median.std()
     suspects = np.flatnonzero(standing_out)
     spikes = np.zeros(len(y), bool)
     if not len(suspects):

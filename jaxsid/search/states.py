@@ -129,12 +129,12 @@ def _with_net(
     if kind == "wiener":
         cell = replace(cell, rates=cell.rates * (np.arange(len(cell.rates)) >= order))
     if kind == "integrating":
-        # The first state is the slowest. Left free, its pole ends a little off 1, and long runs drift.
+        # The first state is the slowest. A free pole ends a little off 1, and long runs drift.
         weights = cell.linear.weights.copy()
         if abs(1 - np.linalg.eigvals(weights[:order, :order])).min() * len(data) > _TIME_CONSTANTS:
             raise InputError("the plant does not integrate")
         weights[:order, 0] = np.arange(order) == 0
-        # Fast terms in the output would hardly show in free run, yet hide the speed from an observer.
+        # Fast output terms hardly show in free run, yet hide the speed from an observer.
         weights[order:, order:] = 0
         sees, rates = np.arange(len(cell.sees)) > 0, cell.rates * (np.arange(len(weights)) < order)
         cell = replace(cell, linear=Layer(weights, cell.linear.bias), sees=sees, rates=rates)

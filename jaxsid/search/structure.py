@@ -56,7 +56,7 @@ def find_delays(data: Data, earliest: dict[int, int], longest: int | None) -> di
         sharp = [rise.max() > np.log(rows) + 4 for rise in np.diff(costs, axis=0)]
         if any(lost):
             delays[index] = int(
-                trials[min(lost.index(True) - 1, (sharp + [True]).index(True)), place]
+                trials[min(lost.index(True) - 1, [*sharp, True].index(True)), place]
             )
     doubtful = {index: earliest[index] for index in inputs if index not in delays}
     if not delays or not doubtful:

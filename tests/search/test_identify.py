@@ -148,3 +148,14 @@ def test_an_interrupted_search_keeps_its_best_and_resumes_exactly(tmp_path):
 def test_bad_input_is_named(rows, options, message):
     with pytest.raises(InputError, match=message):
         jaxsid.identify(systems.example("linear", rows), **options)
+
+
+def test_an_unstable_plant_in_a_loop_keeps_its_pole():
+    generator = np.random.default_rng(0)
+    setpoint, u, y = np.repeat(generator.normal(size=40), 15), np.zeros(600), np.zeros(600)
+    for t in range(599):
+        u[t] = setpoint[t] - 0.6 * y[t]
+        y[t + 1] = 1.1 * y[t] + u[t] + 0.01 * generator.normal()
+    front = jaxsid.identify(Data(u=u, y=y), effort="quick", families=["arx"])
+    assert "unstable" in " ".join(front.notes)
+    assert abs(jaxsid.poles(front)[0]) == pytest.approx(1.1, abs=0.01)

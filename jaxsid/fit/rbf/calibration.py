@@ -10,7 +10,7 @@ from jaxtyping import Float
 from jaxsid.cells.rbf import RBF
 from jaxsid.data import Data
 from jaxsid.fit.rbf.judging import Course
-from jaxsid.model.held_out import LEVELS, _output_table, held_out_errors
+from jaxsid.model.held_out import error_table, held_out_errors
 from jaxsid.model.info import Info
 from jaxsid.model.single import Model
 
@@ -48,13 +48,4 @@ def error_tables(
 def _short_table(
     one_step: Float[np.ndarray, "rows outputs"], free: Float[np.ndarray, "rows outputs"]
 ) -> dict[str, Any]:
-    def without_spread(error: np.ndarray) -> np.ndarray:
-        return np.array([error, np.zeros_like(error)])[..., None]
-
-    tables = [_output_table(*map(without_spread, p)) for p in zip(one_step.T, free.T, strict=True)]
-    stored = np.where(np.isfinite(tables), tables, np.array(None))
-    return {
-        "levels": list(LEVELS),
-        "half_widths": stored[..., 1:].tolist(),
-        "scales": stored[..., 0].tolist(),
-    }
+    return error_table(*(np.array([e, np.zeros_like(e)])[:, :, None] for e in (one_step, free)))

@@ -157,10 +157,12 @@ _sweep = kernel(sweep)
 
 
 def _sweep_lanes(shared: Any, own: Any) -> Sums:
-    (*fixed, plans, flags), (parameters, starts, emphasis) = shared, own
-    return jax.vmap(lambda plan, start: sweep(*fixed, plan, parameters, start, emphasis, *flags))(
-        plans, starts
-    )
+    (recursion, loss, signals, plans, flags), (parameters, starts, emphasis) = shared, own
+
+    def lane(plan: Any, start: Array) -> Sums:
+        return sweep(recursion, loss, signals, plan, parameters, start, emphasis, *flags)
+
+    return jax.vmap(lane)(plans, starts)
 
 
 def across_starts(function: Any, shared: Any, batch: Any, mesh: Any) -> Any:

@@ -59,7 +59,7 @@ class Recursion(eqx.Module):
     """
 
     frame: Model
-    free: Bool[Array, ""]
+    free: Bool[Any, ""]
     shapes: tuple[tuple[int, ...] | None, ...] = eqx.field(static=True)
     steps: int = eqx.field(static=True)
     independent: bool = eqx.field(static=True)
@@ -217,9 +217,9 @@ def sweep(
     plan: Plan,
     parameters: Float[Array, " parameters"],
     starts: Float[Array, "chunks state"],
-    emphasis: Float[Array, " outputs"],
+    emphasis: Float[Any, " outputs"],
     differentiate: bool,
-    carry_on: Bool[Array, ""],
+    carry_on: Bool[Any, ""],
 ) -> Sums:
     """Run one lane. With `carry_on`, a chunk that follows another ignores its initial state.
 
@@ -233,7 +233,7 @@ def sweep(
 
     def run(index: Array, carry: tuple[Array, Array, Sums]) -> tuple[Array, Array, Sums]:
         slots, sensitivities, sums = carry
-        block = Plan(*(column[index] for column in plan[:-1]), plan.count)
+        block = Plan._make([*(column[index] for column in plan[:-1]), plan.count])
         rows = recursion.rows(signals, block)
         restart = block.opens & ~(carry_on & block.follows)
         slots = jnp.where(restart, starts[block.chunk][None], slots)
