@@ -12,7 +12,7 @@ from jaxsid.cells.mlp import MLP, Layer
 from jaxsid.cells.rmlp import RMLP
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.subspace import depths, subspace
 from jaxsid.lags import Lags, Regressors, Taps
@@ -116,6 +116,4 @@ def _settling(model: Model, data: Data) -> Model:
 
 def _check_sizes(sizes: Sequence[Any], name: str, least: int) -> None:
     for size in sizes:
-        if not isinstance(size, int | np.integer) or size < least:
-            raise InputError(f"{name} takes whole numbers from {least} up, not {size!r}")
-        limits.check("units or states", int(size))
+        limits.check("units or states", check_count(size, name, least))

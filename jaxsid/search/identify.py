@@ -9,7 +9,7 @@ from typing import Any, Literal
 from threadpoolctl import threadpool_limits
 
 from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.families import FAMILIES
 from jaxsid.lags import Lags
 from jaxsid.model.pareto import ParetoSet
@@ -65,8 +65,8 @@ def identify(
     if not families and not cells:
         raise InputError("there is nothing to search: name a family, or give a cell")
     for name, value in (("warmup", warmup), ("max_parameters", max_parameters)):
-        if value is not None and (value != int(value) or value < 1):
-            raise InputError(f"{name} is a whole number from 1 up, not {value!r}")
+        if value is not None:
+            check_count(value, name)
     seed = int(host_generator(key).integers(2**30))
     horizon, most = check_horizon(horizon), max_parameters or math.inf
     options = EFFORTS[effort], list(families), lags, most, len(cells), horizon, warmup, direct, seed

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxsid import evolve, limits
 from jaxsid.cells.rbf import RBF
 from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.least_squares import check_rows
 from jaxsid.fit.rbf.calibration import error_tables
@@ -24,7 +24,6 @@ from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.rbf.search import (
     OBJECTIVE_NAMES,
     Search,
-    check_count,
     kondo_objectives,
     search_centres,
 )
@@ -175,10 +174,10 @@ def _check_options(
     if not isinstance(data, Data):
         raise InputError(f"a jaxsid.Data is expected, not {type(data).__name__}")
     if candidates is not None:
-        check_count("candidates", candidates, 1)
+        check_count(candidates, "candidates", 1)
     limits.check("candidate centres", candidates or len(data), "give fewer candidates")
     if warmup is not None:
-        check_count("warmup", warmup, 0)
+        check_count(warmup, "warmup", 0)
     if width is not None and not (isinstance(width, Real) and 0 < float(width) < math.inf):
         raise InputError(f"width must be a positive number, not {width!r}")
     if ridge is not None and not (isinstance(ridge, Real) and 0 <= float(ridge) < math.inf):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsid import evolve, limits
 from jaxsid.cells.rbf import RBF
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.variation import fingerprints
 from jaxsid.fit.rbf.evaluation import Evaluate
@@ -29,11 +29,6 @@ def kondo_objectives(cell: RBF, mse: Float[Array, " outputs"], args: Any) -> Flo
     """The number of centres, the log MSE, and the sum of absolute Gaussian weights and biases."""
     total = jnp.abs(cell.weights).sum() + jnp.abs(cell.bias).sum()
     return jnp.stack([cell.active.sum().astype(mse.dtype), jnp.log(mse).mean(), total])
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}")
 
 
 class Search(eqx.Module):
@@ -61,11 +56,11 @@ class Search(eqx.Module):
     spares: float = 0.25
 
     def __check_init__(self) -> None:
-        check_count("population", self.population, 2)
-        check_count("generations", self.generations, 0)
+        check_count(self.population, "population", 2)
+        check_count(self.generations, "generations", 0)
         limits.check("individuals", self.population)
         if self.max_centres is not None:
-            check_count("max_centres", self.max_centres, 1)
+            check_count(self.max_centres, "max_centres", 1)
         for name in ("crossover_rate", "mutation_rate", "density"):
             if (rate := getattr(self, name)) is not None and not 0 <= rate <= 1:
                 raise InputError(f"{name} is a probability, so it cannot be {rate}")

@@ -186,7 +186,8 @@ class Recursion(eqx.Module):
         count = masks.shape[1]
         by_state, direct = jax.vmap(local)(
             states.reshape(BLOCK_ROWS * count, states.shape[2]),
-            *(jnp.repeat(part, count, axis=0) for part in (rows.u, rows.y)),
+            jnp.repeat(rows.u, count, axis=0),
+            jnp.repeat(rows.y, count, axis=0),
             masks.reshape(-1, self.outputs),
         )
         if self.independent or not states.shape[-1]:
