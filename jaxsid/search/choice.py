@@ -1,6 +1,6 @@
 """From held-out errors to a front, an ensemble and a best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -10,7 +10,7 @@ from jaxsid.search.entries import Entry, Errors, mean_squares, overall
 # A member of the front beats the next smaller one by this ratio.
 _WORTHWHILE = 0.97
 _BLOCKS, _LEAST_MARGIN, _MOST_MARGIN = 12, 0.002, 0.05
-_PICKS, _CONTENDERS, _CLOSE = 8, 16, 1.15
+_PICKS, _CONTENDERS, _CLOSE = 12, 150, 1.15
 
 
 def front(pool: Sequence[Entry], is_safe: Callable[[Entry], bool]) -> list[Entry]:
@@ -54,31 +54,32 @@ def blend(
 
     Picks count equally and may repeat. Free weights would fit the noise of the held-out rows.
     """
-    leaders: dict[str, Entry] = {}
-    for entry in sorted(pool, key=lambda entry: entry.error):
-        if entry.error < np.inf and entry.lineage not in leaders and is_safe(entry):
-            leaders[entry.lineage] = entry
-        if len(leaders) >= _CONTENDERS:
-            break
-    entries = list(
-        dict.fromkeys([*leaders.values(), *(e for e in pool if e.lineage == "constant")])
-    )
-    errors = np.array([entry.errors for entry in entries])
-    counts = np.zeros((len(entries), errors.shape[2]))
-    for output in range(errors.shape[2]):
-        own = errors[..., [output]]
-        squares = mean_squares(own)[:, 0]
-        picks = [
-            i
-            for i in np.argsort(squares, kind="stable")[:3]
-            if squares[i] <= _CLOSE**2 * squares.min()
-        ]
-        while len(picks) < _PICKS:
-            total = own[picks].sum(axis=0)
-            trials = mean_squares((total + own) / (len(picks) + 1))[:, 0]
-            if trials.min() > 0.995 * mean_squares(total / len(picks))[0]:
-                break
-            picks.append(int(trials.argmin()))
-        counts[:, output] = np.bincount(picks, minlength=len(entries)) / len(picks)
+    finite = sorted((e for e in pool if e.error < np.inf), key=lambda entry: entry.error)
+    entries = finite[:_CONTENDERS] + [e for e in finite[_CONTENDERS:] if e.kind == "constant"]
+    outputs = range(entries[0].errors.shape[1])
+    picks = [_picks(entries, output, is_safe) for output in outputs]
+    counts = np.array([np.bincount(own, minlength=len(entries)) / len(own) for own in picks]).T
     used = np.flatnonzero(counts.any(axis=1))
     return [entries[index] for index in used], counts[used]
+
+
+def _picks(entries: Sequence[Entry], output: int, is_safe: Callable[[Entry], bool]) -> list[int]:
+    errors = np.array([entry.errors[:, [output]] for entry in entries])
+
+    def ranked(squares: np.ndarray) -> Iterator[int]:
+        return (int(i) for i in np.argsort(squares, kind="stable") if is_safe(entries[i]))
+
+    squares, picks = mean_squares(errors)[:, 0], []
+    for index in ranked(squares):
+        if len(picks) == 3 or (picks and squares[index] > _CLOSE**2 * squares[picks[0]]):
+            break
+        if all(entries[index].lineage != entries[other].lineage for other in picks):
+            picks.append(index)
+    while len(picks) < _PICKS:
+        total = errors[picks].sum(axis=0)
+        trials = mean_squares((total + errors) / (len(picks) + 1))[:, 0]
+        index = next(ranked(trials))
+        if trials[index] > 0.995 * mean_squares(total / len(picks))[0]:
+            break
+        picks.append(index)
+    return picks

@@ -77,7 +77,7 @@ EFFORTS = {
         folds=8,
         starts=12,
         most_units=32,
-        most_members=30,
+        most_members=48,
         refit=Round(25, 0, None, 300_000),
         wide=True,
     ),

@@ -38,7 +38,7 @@ class _Member(NamedTuple):
 
 def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
     linear = [e for e in pool if e.kind in ("arx", "linear") and e.error < _CREDIBLE]
-    trial = Trial(setting, min(linear, key=lambda e: e.error).models[0] if linear else None)
+    trial = Trial(setting, [e.models[0] for e in sorted(linear, key=lambda e: e.error)[:5]])
 
     @functools.cache
     def is_safe(entry: Entry) -> bool:

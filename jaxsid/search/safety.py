@@ -12,37 +12,41 @@ from jaxsid.model.single import Model
 from jaxsid.search.folds import at_most
 from jaxsid.search.setting import Setting
 
-_STRETCH, _ROWS = 1.35, 4000
+_STRETCH, _ROWS = 1.35, 4096
 # Blowing up is leaving the outputs' range by this many times its width.
 _BLOW_UP = 5.0
-_QUORUM, _DISSENT = 5, 2.0
+_DRIFT = 300.0
+_QUORUM, _DISSENT = 5, 1.5
 
 
 class Trial:
     """The training inputs stretched about their mid-range: as is, mirrored, hurried and slowed.
 
-    A plant that integrates or is unstable leaves any range on these. So where a linear model
-    that explains the data goes far, others may go as far.
+    Each runs for thousands of samples, since slow growth does not show within a short record.
+    An integrating plant leaves any range on these. So where the first of the `linear` models to
+    grow less than exponentially goes far, others may go as far.
     """
 
-    def __init__(self, setting: Setting, linear: Model | None) -> None:
+    def __init__(self, setting: Setting, linear: Sequence[Model]) -> None:
         data = interpolated(at_most(setting.data, _ROWS))
         u, y = (np.vstack(side) for side in zip(*data.records, strict=True))
         middle = (np.nanmin(u, axis=0) + np.nanmax(u, axis=0)) / 2
         self._centre, self._warmup = np.nanmean(y, axis=0), setting.warmup
-        records = []
-        for own, measured in sorted(data.records, key=lambda record: -len(record.y))[:4]:
-            lead, rest = own[: self._warmup], own[self._warmup :] - middle
-            for signal in (rest, -rest, rest[::2], np.repeat(rest, 3, axis=0)[: 2 * len(rest)]):
-                unmeasured = np.full((len(signal), y.shape[1]), np.nan)
-                stretched = np.vstack([lead, middle + _STRETCH * signal])
-                records.append(Record(stretched, np.vstack([measured[: self._warmup], unmeasured])))
+        lead = max(data.records, key=lambda r: (np.isfinite(r.u).all(), len(r.y)))
+        swings = np.nan_to_num(u - middle)
+        unmeasured = np.full((_ROWS, y.shape[1]), np.nan)
+        records = [
+            Record(
+                np.vstack([lead.u[: self._warmup], middle + _STRETCH * repeated]),
+                np.vstack([lead.y[: self._warmup], unmeasured]),
+            )
+            for signal in (swings, -swings, swings[::2], np.repeat(swings, 3, axis=0))
+            for repeated in [signal[(self._warmup + np.arange(_ROWS)) % len(signal)]]
+        ]
         self._data = data.with_records(records)
-        self._bound = _BLOW_UP * np.maximum(
-            np.nanmax(y, axis=0) - np.nanmin(y, axis=0), setting.spread
-        )
-        if linear is not None:
-            self._bound = np.maximum(self._bound, _BLOW_UP / 2 * self._excursion(linear))
+        width = np.maximum(np.nanmax(y, axis=0) - np.nanmin(y, axis=0), setting.spread)
+        drifts = (own for own in map(self._excursion, linear) if np.all(own < _DRIFT * width))
+        self._bound = _BLOW_UP * np.maximum(width, next(drifts, 0) / 2)
 
     def passes(self, model: Model) -> bool:
         excursion = self._excursion(model)
