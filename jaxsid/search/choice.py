@@ -22,7 +22,7 @@ def front(pool: Sequence[Entry], is_safe: Callable[[Entry], bool]) -> list[Entry
     return found
 
 
-def thinned(entries: Sequence[Entry], kept: Entry, most: int) -> list[Entry]:
+def thinned(entries: Sequence[Entry], kept: Entry | None, most: int) -> list[Entry]:
     """At most about `most` of a front, evenly in log error, with its ends and `kept`."""
     ratio = min(_WORTHWHILE, (entries[-1].error / entries[0].error) ** (1 / most))
     found = [entries[0]]

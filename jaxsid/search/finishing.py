@@ -52,16 +52,15 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
     entries = choice.front(pool, is_safe)
     if not entries:
         raise InputError("no model can be fitted within the limits given")
-    best = next(e for e in entries if choice.within_noise(e.errors, entries[-1].errors))
+    blended = _blended(setting, pool, is_safe, final, trial, entries[-1])
+    least = (blended or entries[-1]).errors
+    best = next((entry for entry in entries if choice.within_noise(entry.errors, least)), None)
     entries = choice.thinned(entries, best, 8 if setting.effort.wide else 4)
     entries = [entry for entry in entries if entry.kind != "constant" or entry is best]
-    blended = _blended(setting, pool, is_safe, final, trial, entries[-1])
     singles = in_threads(lambda entry: entry.as_family(final((entry, 0))), entries)
     members = [_Member(m, e.models, e.errors) for m, e in zip(singles, entries, strict=True)]
-    chosen = members[entries.index(best)]
-    if blended:
-        members.append(blended)
-        chosen = chosen if choice.within_noise(best.errors, blended.errors) else blended
+    members += [blended] if blended else []
+    chosen = members[entries.index(best) if best else -1]
     if any(e.kind == "constant" and overall(chosen.errors) > 0.97 * e.error for e in pool):
         hint = " Try a short horizon." * (setting.horizon == "free")
         setting.notes.append(f"No model predicts clearly better than a constant.{hint}")
