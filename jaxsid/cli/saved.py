@@ -94,7 +94,10 @@ def describe(saved: Any, brief: bool = False) -> None:
     model = getattr(saved, "best", saved)
     parts = [model.summary()]
     if model is not saved:
-        parts.insert(0, saved.abridged() if brief else saved.table())
+        # The set's table already ends with the notes that its members share.
+        own = tuple(note for note in model.info.notes if note not in saved.notes)
+        table = saved.abridged() if brief else saved.table()
+        parts = [table, model.with_info(notes=own).summary()]
     # Networks have no equation, and only a selected polynomial has a table of terms.
     with contextlib.suppress(InputError):
         parts.append(jaxsid.equation(model))

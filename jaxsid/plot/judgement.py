@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter, MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import LogFormatter, LogLocator, MaxNLocator, StrMethodFormatter
 
 from jaxsid.analysis.residuals import Correlation, ResidualTests, residual_tests
 from jaxsid.analysis.validity import error_by_horizon
@@ -37,6 +37,8 @@ def pareto(front: ParetoSet, ax: Any = None) -> Any:
     ):
         if 0 < 20 * np.fmin.reduce(values) < np.fmax.reduce(values):
             scale("log")
+            if np.fmax.reduce(values) < 1000 * np.fmin.reduce(values):
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter(StrMethodFormatter("{x:g}"))
             axis.set_minor_formatter(LogFormatter(labelOnlyBase=True))
     error = f"held-out {horizon_name(front.horizon)} RMSE\n/ standard deviation"

@@ -18,7 +18,7 @@ from jaxsid.precision import host_generator
 from jaxsid.progress import Progress, silent
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.effort import EFFORTS
-from jaxsid.search.entries import Entry
+from jaxsid.search.entries import EXACT, Entry
 from jaxsid.search.examination import examine
 from jaxsid.search.finishing import finish
 from jaxsid.search.race import race
@@ -80,6 +80,11 @@ def identify(
         try:
             for done, total in screen(setting, cells, pool):
                 progress("screening", done, total)
+            if all(entry.kind == "constant" and entry.error > 2 * EXACT for entry in pool):
+                raise InputError(
+                    "none of these families can be fitted: raise max_parameters, or give every "
+                    "output the same lags, as rbf, rmlp and state-space need"
+                )
             with contextlib.closing(race(setting, pool, store)) as rounds:
                 for spent in rounds:
                     progress("training", spent, max(int(setting.effort.work), spent))

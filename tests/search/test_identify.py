@@ -142,6 +142,7 @@ def test_an_interrupted_search_keeps_its_best_and_resumes_exactly(tmp_path):
         (200, {"effort": "maximal"}, "quick, normal, thorough"),
         (200, {"families": ["lstm"]}, "no family 'lstm'"),
         (200, {"warmup": 0}, "warmup"),
+        (200, {"max_parameters": 1, **LAGGED}, "raise max_parameters"),
         (200, {"horizon": 0}, "horizon"),
     ],
 )
