@@ -1,11 +1,13 @@
 """The command line: arguments and printing. JAX loads only once a command needs it."""
 
+import _thread
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -55,6 +57,14 @@ def main() -> None:
         interrupted = True
         raise KeyboardInterrupt
 
+    def repeat_if_swallowed(lost: Any) -> None:
+        # JAX runs Python during garbage collection, where an exception is printed and dropped.
+        if isinstance(lost.exc_value, KeyboardInterrupt):
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = repeat_if_swallowed
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, interrupt)
     enable_compile_cache()
@@ -64,6 +74,11 @@ def main() -> None:
         # An interrupted compilation runs on in a thread, which crashes if Python shuts down.
         if interrupted:
             os._exit(int(stop.code or 0))
+        raise
+    except BaseException:
+        # An interrupted import can surface as any error.
+        if interrupted:
+            os._exit(130)
         raise
 
 
