@@ -32,11 +32,18 @@ def flattened(state: Any) -> Float[np.ndarray, " states"]:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state)], dtype=float)
 
 
+def unflattened(model: AbstractModel, x: Float[Any, " states"]) -> Any:
+    """The state that `flattened` made `x` from."""
+    blanks = tuple(_blank_state(member, x.dtype) for member, _ in weighted_members(model))
+    return ravel_pytree(blanks if isinstance(model, Ensemble) else blanks[0])[1](x)
+
+
 def state_units(model: AbstractModel) -> StateUnits:
     """Member by member: past inputs, past outputs, both newest first, then the hidden state."""
     entries = []
     for index, (member, _) in enumerate(weighted_members(model)):
-        scaling, owner = member.scaling, f"member {index}: " * isinstance(model, Ensemble)
+        scaling = member.scaling
+        owner = f"member {index}: " if isinstance(model, Ensemble) else ""
         for reach, *channels in (
             (member.u_reach, model.inputs, scaling.u_offset, scaling.u_scale),
             (member.y_reach, model.outputs, scaling.y_offset, scaling.y_scale),
@@ -56,8 +63,7 @@ def transition(
     model: AbstractModel, x: Float[Any, " states"], u: Float[Any, " inputs"]
 ) -> tuple[Float[Array, " states"], Float[Array, " outputs"]]:
     """The next state and the present output. The state is in the model's own, scaled, units."""
-    blanks = tuple(_blank_state(member, x.dtype) for member, _ in weighted_members(model))
-    state = ravel_pytree(blanks if isinstance(model, Ensemble) else blanks[0])[1](x)
+    state = unflattened(model, x)
     y = model.emit(state, u)
     return ravel_pytree(model.step(state, u, jnp.zeros_like(y), jnp.zeros(y.shape, bool)))[0], y
 

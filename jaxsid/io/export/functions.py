@@ -1,23 +1,19 @@
 """A model's steps as CasADi functions of one flat state."""
 
 import contextlib
-import functools
 from typing import Any, NamedTuple
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from jaxsid.analysis.state_equations import state_units
+from jaxsid.analysis.state_equations import state_units, unflattened
 from jaxsid.atomic import StrPath, write_atomically
 from jaxsid.io.export.tensors import casadi, symbol
 from jaxsid.io.export.translation import translate
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import resolve_warmup
-from jaxsid.precision import cast
 
 
 class CasadiModel(NamedTuple):
@@ -64,14 +60,8 @@ def flat_functions(model: AbstractModel, warmup: int | None) -> CasadiModel:
     def flat(state: Any) -> Array:
         return ravel_pytree(state)[0] * scale + offset
 
-    @functools.cache
-    def layout() -> Any:
-        past = (jax.ShapeDtypeStruct(table.shape, float) for table in (u_past, y_past))
-        return eqx.filter_eval_shape(lambda m, *past: m.start(*past), cast(model), *past)
-
     def nested(x: Array) -> Any:
-        blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), layout())
-        return ravel_pytree(blank)[1]((x - offset) / scale)
+        return unflattened(model, (x - offset) / scale)
 
     def output(model: AbstractModel, x: Array, u: Array) -> Array:
         return model.emit(nested(x), u)
