@@ -15,14 +15,14 @@ import pandas as pd
 from numpy.lib import NumpyVersion
 
 from jaxsid.errors import InputError
-from jaxsid.io import cells
+from jaxsid.io import tokens
 from jaxsid.io.layout import HEAD_ROWS, Layout, Row, columns_of, find_layout, holds_values
 from jaxsid.io.table import Table, warn
 
 SPACES = " "
 _MISSING_SPELLINGS = [
     "NaN",
-    *(spell(cell) for cell in cells.MISSING for spell in (str.lower, str.upper, str.title)),
+    *(spell(cell) for cell in tokens.MISSING for spell in (str.lower, str.upper, str.title)),
 ]
 # From 3.1, pandas rounds correctly by default, and deprecates the option.
 _EXACT_FLOATS: dict[str, Any] = (
@@ -70,7 +70,7 @@ def _read(
         for i, line in enumerate(lines[: len(rows)]):
             # Names of several words are told apart by the wider spaces between columns.
             names = re.split(r"\s{2,}|\t", line.strip())
-            if len(rows[i]) > len(names) == len(samples[-1]) and all(map(cells.is_word, names)):
+            if len(rows[i]) > len(names) == len(samples[-1]) and all(map(tokens.is_word, names)):
                 rows[i] = names
     layout = find_layout(rows, header, expected, aligned=separator == SPACES)
     head = rows[layout.start :]
@@ -115,7 +115,7 @@ def _joined_labels(row: Row) -> Row:
 
 def _separator(lines: list[str], decimal: str | None) -> str:
     """The separator of the last lines, which lie below any title. Commas may be decimal marks."""
-    last = [line for line in lines if re.search(r"\d", line) and not cells.is_comment(line)][-9:]
+    last = [line for line in lines if re.search(r"\d", line) and not tokens.is_comment(line)][-9:]
     by_spaces = [row for row in _cells(last, SPACES) if holds_values(row)]
     split = {
         mark: [row for row in _cells(last, mark) if len(row) > 1 and holds_values(row)]
@@ -142,7 +142,7 @@ def _decimal_mark(head: list[Row], separator: str) -> str:
         # Among whole numbers such as 987, 1.234 may well be the next thousand.
         if {0, 4} <= {_decimals(cell) for cell in column if re.search(r"\d{3}", cell)}:
             usual = ""
-    return cells.decimal_mark((cell for row in head for cell in row), usual) or "."
+    return tokens.decimal_mark((cell for row in head for cell in row), usual) or "."
 
 
 def _rewind(file: _Text, start: int, separator: str) -> None:
@@ -181,8 +181,8 @@ def _without_ending(
 ) -> pd.DataFrame:
     """Drop the empty rows and comments below the samples, and a last row that was cut short."""
     lines = ending.removesuffix("\n").split("\n")
-    end = len(frame)
-    while end and lines and (not lines[-1].strip(" \t" + separator) or cells.is_comment(lines[-1])):
+    end, blanks = len(frame), " \t" + separator
+    while end and lines and (not lines[-1].strip(blanks) or tokens.is_comment(lines[-1])):
         lines.pop()
         end -= 1
     if end == len(frame) and len(lines) > 2 and not ending.endswith("\n"):
@@ -201,7 +201,7 @@ def _without_ending(
 
 def _decimals(cell: str) -> int:
     """How many characters a number has from its decimal mark on."""
-    return len(cell.lstrip("+-0123456789")) if cells.NUMBER.fullmatch(cell) else 0
+    return len(cell.lstrip("+-0123456789")) if tokens.NUMBER.fullmatch(cell) else 0
 
 
 def _check_overflow(frame: pd.DataFrame, layout: Layout) -> None:
@@ -209,7 +209,7 @@ def _check_overflow(frame: pd.DataFrame, layout: Layout) -> None:
     named = max((i + 1 for i, name in enumerate(layout.names) if name), default=frame.shape[1])
     for i in range(named, frame.shape[1]):
         for row, cell in frame.iloc[:, i].dropna().iloc[:HEAD_ROWS].items():
-            if cells.is_value(str(cell).strip()):
+            if tokens.is_value(str(cell).strip()):
                 raise InputError(
                     f"row {row} has more cells than the header has names ({named}); name every "
                     "column, and put numbers with commas in quotes (see --decimal and --header)"

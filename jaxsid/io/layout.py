@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from jaxsid.errors import InputError
-from jaxsid.io import cells
+from jaxsid.io import tokens
 from jaxsid.io.table import Column
 
 HEAD_ROWS = 500
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
 
 
 def holds_values(row: Row) -> bool:
-    return any(map(cells.is_value, row)) and not cells.is_comment(row[0])
+    return any(map(tokens.is_value, row)) and not tokens.is_comment(row[0])
 
 
 def find_layout(
@@ -37,20 +37,20 @@ def find_layout(
     samples = [row for row in rows if holds_values(row)][-5:]
     if not samples:
         raise InputError(f"no samples were found in the first {HEAD_ROWS} rows")
-    numeric = {i for row in samples for i, cell in enumerate(row) if cells.is_value(cell)}
+    numeric = {i for row in samples for i, cell in enumerate(row) if tokens.is_value(cell)}
     full = (i for i, row in enumerate(rows) if _is_sample(row, numeric))
     first = next(full, rows.index(samples[0]))
 
     def fits(row: Row) -> bool:
         labels = _labels(row)
-        if any(map(cells.is_value, labels)):
+        if any(map(tokens.is_value, labels)):
             return False
         if aligned and len(labels) != max(map(len, samples)):
             return False
         words = sum(bool(labels[i]) for i in numeric if i < len(labels))
         # An index column has no name, whereas a title leaves the cells after it empty.
         wide = 2 * (words + (labels[:1] == [""])) > len(numeric)
-        return any(map(cells.is_word, labels)) and (wide or any(map(expected, labels)))
+        return any(map(tokens.is_word, labels)) and (wide or any(map(expected, labels)))
 
     candidates = [i for i in range(first) if fits(rows[i])][-3:]
     if not any(any(map(expected, _labels(rows[i]))) for i in candidates):
@@ -84,17 +84,17 @@ def columns_of(frame: pd.DataFrame, layout: Layout) -> list[Column]:
 
 def _is_sample(row: Row, numeric: set[int]) -> bool:
     found = [row[i] for i in numeric if i < len(row)]
-    mostly_values = 2 * sum(map(cells.is_value, found)) > len(numeric)
-    return mostly_values and holds_values(row) and not any(map(cells.is_word, found))
+    mostly_values = 2 * sum(map(tokens.is_value, found)) > len(numeric)
+    return mostly_values and holds_values(row) and not any(map(tokens.is_word, found))
 
 
 def _may_be_sample(row: Row) -> bool:
-    return holds_values(row) or (any(row) and all(map(cells.is_missing, row)))
+    return holds_values(row) or (any(row) and all(map(tokens.is_missing, row)))
 
 
 def _labels(row: Row) -> Row:
     """The row without the comment sign that NumPy and MATLAB users put before a header."""
-    if not row or not cells.is_comment(row[0]):
+    if not row or not tokens.is_comment(row[0]):
         return row
     first = row[0].lstrip("#%/ ")
     return [first, *row[1:]]
@@ -107,25 +107,25 @@ def _best_header(
 
     def merit(index: int) -> tuple[int, bool, bool, int]:
         labels = [cell for cell in _labels(rows[index]) if cell]
-        units = index - 1 in candidates and 2 * sum(map(cells.is_unit, labels)) >= len(labels)
-        remark = cells.is_comment(rows[index][0]) and not units
+        units = index - 1 in candidates and 2 * sum(map(tokens.is_unit, labels)) >= len(labels)
+        remark = tokens.is_comment(rows[index][0]) and not units
         return sum(map(expected, labels)), not units, not remark, index
 
     return max(candidates, key=merit)
 
 
 def _below_header(rows: Sequence[Row], header: int) -> Layout:
-    names = [cells.unprotect(name) for name in _labels(rows[header])]
+    names = [tokens.unprotect(name) for name in _labels(rows[header])]
     start, units = header + 1, []
     for index in range(header + 1, len(rows)):
         row = rows[index]
         # "1" is the unit of a pure number.
-        is_units = sum(map(cells.is_unit, row)) and not holds_values([c for c in row if c != "1"])
+        is_units = sum(map(tokens.is_unit, row)) and not holds_values([c for c in row if c != "1"])
         if holds_values(row) and not (is_units and index == header + 1):
             break
-        if any(map(cells.is_word, row)):
+        if any(map(tokens.is_word, row)):
             start = index + 1
-            if index == header + 1 and (is_units or not cells.is_comment(row[0])):
+            if index == header + 1 and (is_units or not tokens.is_comment(row[0])):
                 labels = row if row[0] == "%" else _labels(row)
                 units = [re.sub(r"^[\[(](.*)[\])]$", r"\1", cell).strip() for cell in labels]
     return Layout(start, names, ["" if unit in ("-", "1") else unit for unit in units])

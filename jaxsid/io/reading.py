@@ -50,7 +50,7 @@ def read(
         dayfirst: Whether 01/02/2024 is the first of February.
         encoding: That of a text file, if it is not UTF-8.
     """
-    from jaxsid.io import signals, sources, timing
+    from jaxsid.io import records, roles, sources, timing
     from jaxsid.io.table import reporting_on
 
     if decimal not in (None, ".", ","):
@@ -63,7 +63,7 @@ def read(
     inputs, outputs = _listed(inputs), _listed(outputs)
     wanted = [*(inputs or ()), *(outputs or ())]
     wanted += [*channels.inputs, *channels.outputs] if channels else []
-    expected = partial(signals.is_expected, wanted=wanted)
+    expected = partial(roles.is_expected, wanted=wanted)
     untimed = time is False or time == "none"
 
     def read_one(item: Any) -> Data:
@@ -74,15 +74,15 @@ def read(
             table = sources.from_frame(item, decimal)
         if not any(len(column.values) for column in table.columns):
             raise InputError("it holds no samples")
-        timer = None if time is None or untimed else signals.pick(table, time)
+        timer = None if time is None or untimed else roles.pick(table, time)
         if channels:
-            us, ys = signals.choose_like(table, channels, inputs, outputs, timer, outputs_optional)
+            us, ys = roles.choose_like(table, channels, inputs, outputs, timer, outputs_optional)
         else:
-            us, ys = signals.choose(table, inputs, outputs, timer)
+            us, ys = roles.choose(table, inputs, outputs, timer)
         clock = timing.clock_of(timer, table, dayfirst) if timer else None
         if time is None:
-            clock = signals.find_clock(table, us + ys, dayfirst)
-        data = signals.to_data(table, us, ys, clock, sample_time, resample, outputs_optional)
+            clock = timing.find_clock(table, us + ys, dayfirst)
+        data = records.to_data(table, us, ys, clock, sample_time, resample, outputs_optional)
         data = data if decimate is None else resampling.decimate(data, decimate)
         if channels:
             return data.aligned_to(channels)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsid.errors import DataWarning, InputError
-from jaxsid.io import cells
+from jaxsid.io import tokens
 
 _prefix = ContextVar("prefix", default="")
 
@@ -52,10 +52,15 @@ def warn(message: str) -> None:
     warnings.warn(_prefix.get() + message, DataWarning, stacklevel=2)
 
 
+def without(columns: Sequence[Column], taken: Sequence[Column]) -> list[Column]:
+    """The columns that are not `taken`, under any name."""
+    return [c for c in columns if all(c.values is not other.values for other in taken)]
+
+
 def texts(values: pd.Series) -> pd.Series:
     """The cells that are not missing, as text without surrounding spaces."""
     text = values.dropna().astype(str).str.strip()
-    return text.loc[~text.str.lower().isin(cells.MISSING)]
+    return text.loc[~text.str.lower().isin(tokens.MISSING)]
 
 
 def mostly(column: Column, pattern: re.Pattern[str]) -> bool:
@@ -65,7 +70,7 @@ def mostly(column: Column, pattern: re.Pattern[str]) -> bool:
 
 
 def holds_numbers(column: Column) -> bool:
-    return column.values.dtype.kind == "b" or mostly(column, cells.NUMBER)
+    return column.values.dtype.kind == "b" or mostly(column, tokens.NUMBER)
 
 
 def refuse(column: Column, wrong: pd.Series, problem: str) -> None:
@@ -94,13 +99,13 @@ def _parsed(column: Column, table: Table) -> pd.Series:
     values = column.values.astype(object)
     parsed = values.map(lambda cell: isinstance(cell, int | float | np.number)).astype(bool)
     text = texts(values.loc[~parsed]).replace({r"(?i)^true$": "1", r"(?i)^false$": "0"}, regex=True)
-    stray = ~text.map(cells.NUMBER.fullmatch).astype(bool)
+    stray = ~text.map(tokens.NUMBER.fullmatch).astype(bool)
     refuse(column, stray, "is not a number; correct it, or empty the cell if it is missing")
     try:
-        mark = table.decimal or cells.decimal_mark(text, table.usual_decimal) or "."
+        mark = table.decimal or tokens.decimal_mark(text, table.usual_decimal) or "."
     except InputError as error:
         raise InputError(f"column {column.name!r}: {error}") from error
-    groups = "[" + cells.GROUP_MARKS + ".,".replace(mark, "") + "]"
+    groups = "[" + tokens.GROUP_MARKS + ".,".replace(mark, "") + "]"
     text = text.str.replace("−", "-").str.replace("[dD]", "e", regex=True)
     whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:{groups}[0-9]{{3}})+"
     valid = text.str.fullmatch(rf"(?i)[-+]?(?:(?:{whole})(?:[{mark}][0-9]*)?(?:e.+)?|inf.*)")

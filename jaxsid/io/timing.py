@@ -8,8 +8,18 @@ import pandas as pd
 
 from jaxsid.data import name_key
 from jaxsid.errors import InputError
-from jaxsid.io import cells
-from jaxsid.io.table import Column, Table, holds_numbers, mostly, numbers, refuse, texts, warn
+from jaxsid.io import dates, tokens
+from jaxsid.io.table import (
+    Column,
+    Table,
+    holds_numbers,
+    mostly,
+    numbers,
+    refuse,
+    texts,
+    warn,
+    without,
+)
 
 _SECONDS_IN = {
     unit: seconds
@@ -35,6 +45,7 @@ _PERHAPS_TIME = re.compile(
 _COUNTER = re.compile(
     r"[ikn#]|no\.?|nr|id|idx|column1|unnamed.*|(index|sample|row|count|step|scan|record).*"
 )
+_SAMPLE_TIME = re.compile(r"ts|dt|sampl(e|ing)[ _]?(time|period)")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 
 
@@ -47,23 +58,23 @@ class Clock(NamedTuple):
 
 
 def _key(name: str) -> str:
-    return name_key(re.sub(r"[_/]", " ", cells.split_unit(name)[0]))
+    return name_key(re.sub(r"[_/]", " ", tokens.split_unit(name)[0]))
 
 
 def is_time_name(name: str) -> bool:
-    return bool(_TIME.fullmatch(_key(name))) or cells.split_unit(name)[0] == "t"
+    return bool(_TIME.fullmatch(_key(name))) or tokens.split_unit(name)[0] == "t"
 
 
-def is_dated(column: Column) -> bool:
+def _is_dated(column: Column) -> bool:
     kind = column.values.dtype.kind
     if kind in "iu":
         return "date" in _key(column.name) and mostly(column, _COMPACT_DATE)
-    return kind in "mM" or (kind not in "bfc" and mostly(column, cells.MOMENT))
+    return kind in "mM" or (kind not in "bfc" and mostly(column, tokens.MOMENT))
 
 
 def is_bookkeeping(column: Column, table: Table) -> bool:
     """Whether the column tells the time or counts rows."""
-    if is_time_name(column.name) or is_dated(column):
+    if is_time_name(column.name) or _is_dated(column):
         return True
     key = _key(column.name)
     return bool(_PERHAPS_TIME.fullmatch(key) or _COUNTER.fullmatch(key)) and rises(column, table)
@@ -80,14 +91,31 @@ def rises(column: Column, table: Table) -> bool:
     return bool(step > 0 and np.mean(np.abs(steps - step) < 0.3 * step) >= 0.75)
 
 
-def find_clock(table: Table, free: list[Column], dayfirst: bool | None) -> Clock | None:
-    """The best clock among the columns that are not signals."""
-    free = [column for column in free if column.values.notna().any()]
-    dated = [c for c in free if is_dated(c)]
+def stated_sample_time(table: Table) -> float | None:
+    return next((float(c.values.max()) for c in table.columns if _states_step(c)), None)
+
+
+def _states_step(column: Column) -> bool:
+    """Whether this is a `Ts` with a single value, as MATLAB users save beside their signals."""
+    values = column.values
+    if not _SAMPLE_TIME.fullmatch(name_key(column.name)) or values.dtype.kind not in "iuf":
+        return False
+    return values.nunique() == 1 and bool(values.max() > 0)
+
+
+def find_clock(table: Table, signals: list[Column], dayfirst: bool | None) -> Clock | None:
+    """The best clock among the columns that are not `signals`."""
+    rows = len(signals[0].values)
+    free = [
+        column
+        for column in without(table.columns, signals)
+        if len(column.values) == rows and column.values.notna().any() and not _states_step(column)
+    ]
+    dated = [c for c in free if _is_dated(c)]
     named = [c for c in free if is_time_name(c.name) and holds_numbers(c) and c not in dated]
     if dated and not any(rises(column, table) for column in named):
-        days = [c for c in dated if mostly(c, re.compile(rf"{cells.DATE}( 00:00:00)?"))]
-        hours = [c for c in dated if mostly(c, re.compile(cells.CLOCK))]
+        days = [c for c in dated if mostly(c, re.compile(rf"{tokens.DATE}( 00:00:00)?"))]
+        hours = [c for c in dated if mostly(c, re.compile(tokens.CLOCK))]
         if days and hours:
             joined = texts(days[0].values).str.removesuffix(" 00:00:00") + " "
             joined = (joined + texts(hours[0].values)).reindex(hours[0].values.index)
@@ -111,21 +139,24 @@ def clock_of(column: Column, table: Table, dayfirst: bool | None) -> Clock:
     values = column.values
     if values.isna().all():
         raise InputError(f"the time column {column.name!r} is empty")
-    if values.dtype.kind in "mM":
-        return Clock(column, _since_first(values))
-    if is_dated(column):
-        return Clock(column, _dated_seconds(column, dayfirst))
-    times, key = numbers(column, table), _key(column.name)
+    if _is_dated(column):
+        return Clock(column, dates.seconds_since_first(column, dayfirst))
+    times, unit = numbers(column, table), _unit(column)
     if values.dtype.kind in "iu" and abs(times[0]) > 2**53 and not values.hasnans:
         # Nanoseconds since 1970 have more digits than a float.
         times = (values.astype("int64") - int(values.iloc[0])).to_numpy(dtype=float)
-    unit = column.unit or cells.split_unit(column.name)[1] or re.sub(r"^t |^.*time ?", "", key)
-    if unit.lower() not in _SECONDS_IN and _like_serial_dates(times[:100]):
+    if unit not in _SECONDS_IN and _like_serial_dates(times[:100]):
         warn(
             f"{column.name!r} looks like a spreadsheet's dates, so the sample time is in days; "
             "for seconds, format it as dates or add [d] to its name"
         )
-    return Clock(column, times * _SECONDS_IN.get(unit.lower(), 1.0))
+    return Clock(column, times * _SECONDS_IN.get(unit, 1.0))
+
+
+def _unit(column: Column) -> str:
+    """The unit below the heading, in its brackets, or at its end, as in `timestamp_ms`."""
+    ending = re.sub(r"^.*( |time|stamp|elapsed)", "", _key(column.name))
+    return (column.unit or tokens.split_unit(column.name)[1] or ending).lower()
 
 
 def _like_serial_dates(times: np.ndarray) -> bool:
@@ -135,67 +166,6 @@ def _like_serial_dates(times: np.ndarray) -> bool:
     step = np.median(np.diff(times))
     seconds, thousandths = (abs(x - np.round(x)) for x in (step * 86400, step * 1000))
     return bool(seconds < 0.02 and thousandths > 0.002)
-
-
-def _since_first(moments: pd.Series) -> np.ndarray:
-    elapsed = moments - moments.loc[moments.first_valid_index()]
-    return (elapsed / pd.Timedelta(seconds=1)).to_numpy(dtype=float, na_value=np.nan)
-
-
-def _dated_seconds(column: Column, dayfirst: bool | None) -> np.ndarray:
-    if mostly(column, re.compile(r"\d{4}-.*|\d{8}")):
-        # The common case, at the speed of pandas's own parser.
-        moments = pd.to_datetime(
-            column.values.astype(str), format="ISO8601", errors="coerce", utc=True
-        )
-        if moments.count() == column.values.count():
-            return _since_first(moments)
-    text = texts(column.values).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    refuse(column, ~text.str.fullmatch(cells.MOMENT.pattern), "is not a date or a time")
-    if mostly(column, re.compile(cells.CLOCK)):
-        readings = [_times_of_day(text)]
-    elif re.match(r"\d\d?[-/.]\d", text.iloc[0]):
-        orders = [True, False] if dayfirst is None else [dayfirst]
-        readings = [_dates(_year_first(text, order)) for order in orders]
-    else:
-        readings = [_dates(text)]
-    fewest = min(reading.isna().sum() for reading in readings)
-    readings = [reading for reading in readings if reading.isna().sum() == fewest]
-    refuse(column, readings[0].isna(), "is not a valid date or time")
-    first, *others = (_since_first(reading.reindex(column.values.index)) for reading in readings)
-    if others and not np.array_equal(first, others[0], equal_nan=True):
-        raise InputError(
-            f"row {text.index[0]}, column {column.name!r}: {text.iloc[0]!r} may start with "
-            "the day or the month; give --dayfirst or --no-dayfirst"
-        )
-    return first
-
-
-def _year_first(text: pd.Series, dayfirst: bool) -> pd.Series:
-    """01/02/24 as 2024-02-01 or 2024-01-02, so that no parser swaps day and month row by row."""
-    parts = text.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.](\d+)(.*)")
-    day, month = (parts[0], parts[1]) if dayfirst else (parts[1], parts[0])
-    year = parts[2].str.replace(r"^([0-6]\d)$", r"20\1", regex=True)
-    year = year.str.replace(r"^(\d\d)$", r"19\1", regex=True)
-    return (year + "-" + month + "-" + day + parts[3]).where(month.astype(float) <= 12)
-
-
-def _dates(text: pd.Series) -> pd.Series:
-    has_words = text.iloc[:50].str.contains(r"[A-Za-z]{2}|,", na=False).any()
-    return pd.to_datetime(
-        text, format="mixed" if has_words else "ISO8601", errors="coerce", utc=True
-    )
-
-
-def _times_of_day(text: pd.Series) -> pd.Series:
-    if text.iloc[0][-1] in "Mm":
-        moments = _dates("2000-01-01 " + text)
-    else:
-        text = text.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
-        text = text.str.replace(r"^(\d+:\d\d\.\d+)$", r"0:\1", regex=True)
-        moments = pd.to_timedelta(text, errors="coerce")
-    midnights = (moments.diff() < pd.Timedelta(hours=-12)).cumsum()
-    return moments + pd.to_timedelta(midnights, unit="D")
 
 
 def sampling(clock: Clock, resample: float | None) -> tuple[float | None, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsid.atomic import StrPath, write_atomically
 from jaxsid.errors import InputError
-from jaxsid.io.cells import protect
+from jaxsid.io.tokens import protect
 
 
 def write_csv(path: StrPath, columns: Mapping[str, Any]) -> None:

@@ -83,6 +83,8 @@ def stamps(form, start="2024-03-13 23:59:58", step="2s"):
         ({"time [ms]": np.arange(20) * 5}, 0.005),
         ({"t_min": np.arange(20) * 0.5}, 30),
         ({"timestamp": 1.7e9 + np.arange(20) * 0.01}, 0.01),
+        ({"timestamp_ms": 1_700_000_000_000 + np.arange(20) * 250}, 0.25),
+        ({"Elapsed min": np.arange(20) * 2}, 120),
         ({"time_ns": 1_700_000_000_000_000_001 + np.arange(20) * 100}, 1e-7),
         ({"when": stamps("%Y-%m-%dT%H:%M:%S.%fZ", step="20ms")}, 0.02),
         ({"when": stamps("%d.%m.%Y %H:%M:%S")}, 2),
@@ -115,7 +117,7 @@ def test_a_spreadsheets_serial_dates_are_pointed_out():
 
 def test_day_and_month_are_never_guessed(saved):
     path = saved(frame("u y", date=["01/02/2024", "02/02/2024", "03/02/2024"]))
-    with pytest.raises(InputError, match=r"row 2, column 'date'.*--dayfirst"):
+    with pytest.raises(InputError, match=r"row 2, column 'date'.*--dayfirst or --monthfirst"):
         read(path)
     assert read(path, dayfirst=True).sample_time == 86400
     assert read(path, dayfirst=False).sample_time == pytest.approx(30 * 86400, rel=0.01)
