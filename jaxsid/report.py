@@ -18,7 +18,7 @@ from jaxsid.analysis.equations import equation
 from jaxsid.analysis.linearisation import linearise
 from jaxsid.analysis.verdict import LEVEL, Verdict, judge
 from jaxsid.atomic import StrPath, check_writable, write_atomically
-from jaxsid.data import Data
+from jaxsid.data import Data, with_channels
 from jaxsid.errors import DataWarning, DivergenceWarning, InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model
@@ -56,13 +56,16 @@ def write_report(
 ) -> None:
     """Write the verdict on a model or a Pareto set's best, and the evidence for it, to `path`.
 
-    It is judged at `horizon`: by default a set's own, else free run, or one step without inputs.
+    It is judged at `horizon`: by default a set's own, else free run. Without inputs, one step
+    takes the place of that free run.
     """
     check_writable(path)
     front, model = model, as_model(model)
-    data = data.aligned_to(model.channels)
+    data = with_channels(data, model.channels)
     if horizon is None:
-        horizon = getattr(front, "horizon", "free") if model.inputs else 1
+        horizon = front.horizon if isinstance(front, ParetoSet) else "free"
+        if horizon == "free" and not model.inputs:
+            horizon = 1
     with warnings.catch_warnings():
         # The page tells of divergence and extrapolation, and the browser supplies the glyphs.
         warnings.simplefilter("ignore", DivergenceWarning)

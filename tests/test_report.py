@@ -66,6 +66,15 @@ def test_a_long_record_with_no_input_makes_a_small_page(tmp_path):
     assert "One sample ahead" in Page(tmp_path / "report.html").text
 
 
+@pytest.mark.parametrize(("horizon", "words"), [(3, "3 samples ahead"), ("free", "One sample")])
+def test_a_forecasting_set_is_judged_at_its_horizon_unless_that_is_free(tmp_path, horizon, words):
+    data = Data(y=first_order_record(0.9, 200, 0).y)
+    members = (jaxsid.fit_arx(data, jaxsid.Lags(1)),)
+    front = jaxsid.ParetoSet(members, {"size": np.array([2])}, np.array([0.5]), 0, horizon)
+    write_report(front, data, tmp_path / "report.html")
+    assert words in Page(tmp_path / "report.html").text
+
+
 def test_a_diverging_model_still_gets_its_page(tmp_path):
     write_report(first_order(3.0), first_order_record(0.5, 1000, 0), tmp_path / "report.html")
     assert "Do not use this model" in Page(tmp_path / "report.html").text

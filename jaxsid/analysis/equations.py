@@ -135,7 +135,8 @@ def _digits(value: float, spread: float, digits: int) -> int:
 
 
 def _product(term: Term, factors: list[str]) -> str:
-    return "*".join(factors[i] + f"^{power}" * (power > 1) for i, power in Counter(term).items())
+    powers = Counter(term).items()
+    return "*".join(f"{factors[i]}^{power}" if power > 1 else factors[i] for i, power in powers)
 
 
 def _sum(parts: Iterable[tuple[float, int, str]]) -> str:

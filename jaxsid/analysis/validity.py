@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsid import limits
-from jaxsid.data import Data, is_record_list
-from jaxsid.errors import InputError
+from jaxsid.data import Data, is_record_list, with_channels
+from jaxsid.errors import InputError, check_count
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.held_out import blocks_with_spread
@@ -20,17 +20,16 @@ MARGIN = 0.05
 
 def error_by_horizon(model: Any, data: Data, longest: int = 32, warmup: int | None = None) -> Table:
     """Each output's RMSE at horizons 1 to `longest` and in free run, as `score` gives them."""
-    if not isinstance(longest, int | np.integer) or longest < 1:
-        raise InputError(f"the longest horizon is a whole number from 1 up, not {longest!r}")
+    longest = check_count(longest, "longest")
     limits.check("horizons at once", longest)
     model = as_model(model)
-    data = data.aligned_to(model.channels)
+    data = with_channels(data, model.channels)
     free = score(model, data, "free", warmup)
     squares = np.zeros((longest, len(model.outputs)))
     for record in data.records:
         for stretch in stretches_of(model, record, free.warmup):
             row = stretch.begin
-            for predicted, _ in blocks_with_spread(model, record, stretch, int(longest), True):
+            for predicted, _ in blocks_with_spread(model, record, stretch, longest, every=True):
                 measured = record.y[row : row + len(predicted), None]
                 with np.errstate(over="ignore"):
                     errors = np.where(np.isfinite(predicted), predicted, np.inf) - measured
@@ -51,7 +50,7 @@ def outside_training(model: Any, data: Data, margin: float = MARGIN) -> Any:
     model = as_model(model)
     if not model.info.ranges:
         raise InputError("this model does not record the ranges that it was trained on")
-    data = data.aligned_to(model.channels)
+    data = with_channels(data, model.channels)
     window = np.ones(1 + max(member.reach for member, _ in weighted_members(model)))
     beyond = [beyond_ranges(model, np.hstack(record), margin) for record in data.records]
     flags = [np.convolve(rows.any(axis=1), window)[: len(rows)] > 0 for rows in beyond]

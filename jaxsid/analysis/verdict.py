@@ -99,7 +99,7 @@ def _coverage(model: AbstractModel, data: Data, result: Score) -> list[str]:
     if not scored.any():
         return []
     share = ((lower <= y) & (y <= upper))[scored].mean()
-    warning = " They are too narrow for these records." * bool(share < LEVEL - 0.1)
+    warning = " They are too narrow for these records." if share < LEVEL - 0.1 else ""
     return [f"Its {LEVEL:.0%} intervals hold {share:.0%} of the measurements.{warning}"]
 
 

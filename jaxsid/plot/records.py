@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from jaxsid.analysis.intervals import predict_interval
 from jaxsid.analysis.validity import outside_training
-from jaxsid.data import Data, is_record_list
+from jaxsid.data import Data, is_record_list, with_channels
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import predict
 from jaxsid.model.rollout import Horizon, horizon_name
@@ -43,7 +43,7 @@ def fit(
     A model with held-out errors gets its interval at `level`, unless that is None.
     """
     model = as_model(model)
-    data = data.aligned_to(model.channels)
+    data = with_channels(data, model.channels)
     bounds = []
     if level is not None and model.info.errors:
         predicted, *bounds = map(_joined, predict_interval(model, data, level, horizon, warmup))

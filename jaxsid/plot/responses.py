@@ -24,9 +24,9 @@ def step(
         panel.step(time, np.r_[0, response[:, row, column]], where="post", color=MODEL)
         label(
             panel,
-            time_label(linear.sample_time) * (row == len(panels) - 1),
-            f"change in\n{channels.label(channels.outputs[row])}" * (column == 0),
-            f"unit step in {channels.label(channels.inputs[column])}" * (row == 0),
+            time_label(linear.sample_time) if row == len(panels) - 1 else "",
+            f"change in\n{channels.label(channels.outputs[row])}" if column == 0 else "",
+            f"unit step in {channels.label(channels.inputs[column])}" if row == 0 else "",
         )
     return ax
 
@@ -45,12 +45,13 @@ def frequency(model: Any, u: Any = None, y: Any = None, omega: Any = None, ax: A
     panels, ax = grid(ax, 2 * len(channels.outputs), len(channels.inputs), sharex=True)
     for (row, column), panel in np.ndenumerate(panels):
         output, is_phase = divmod(row, 2)
+        quantity = "phase [°]" if is_phase else "gain [dB]"
         panel.semilogx(omega, curves[is_phase][:, output, column], color=MODEL)
         label(
             panel,
-            f"frequency [rad / {unit}]" * (row == len(panels) - 1),
-            f"{channels.outputs[output]}\n{('gain [dB]', 'phase [°]')[is_phase]}" * (column == 0),
-            f"from {channels.inputs[column]}" * (row == 0),
+            f"frequency [rad / {unit}]" if row == len(panels) - 1 else "",
+            f"{channels.outputs[output]}\n{quantity}" if column == 0 else "",
+            f"from {channels.inputs[column]}" if row == 0 else "",
         )
     return ax
 
@@ -68,8 +69,8 @@ def static_curve(
             panel.plot(curve.u[unstable], y[unstable], "x", color=WARNING, label="not stable")
         if np.isnan(y).all():
             panel.text(0.5, 0.5, "no equilibrium", ha="center", transform=panel.transAxes)
-        last = name == channels.outputs[-1]
-        label(panel, channels.label(curve.input) * last, f"{channels.label(name)}\nat rest")
+        below = channels.label(curve.input) if name == channels.outputs[-1] else ""
+        label(panel, below, f"{channels.label(name)}\nat rest")
     legend_above(panels[0, 0])
     return ax
 

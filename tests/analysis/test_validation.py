@@ -117,3 +117,9 @@ def test_the_flag_lasts_while_the_lags_see_a_value_out_of_range():
     first, second = jaxsid.outside_training(model, Data(u=[u, [0, 0]], y=[y, [0, 0]]))
     assert np.flatnonzero(first).tolist() == [1, 2, 6] and not second.any()
     assert jaxsid.outside_training(model, Data(u=u, y=y), margin=0)[3]
+
+
+@pytest.mark.parametrize("check", [jaxsid.error_by_horizon, jaxsid.outside_training])
+def test_an_array_in_place_of_data_is_refused(check):
+    with pytest.raises(InputError, match="Data is expected"):
+        check(first_order(0.5).with_info(ranges=((0, 1), (0, 1))), np.zeros(9))
