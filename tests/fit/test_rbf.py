@@ -104,6 +104,14 @@ def test_chosen_lags_keep_to_the_warm_up_and_take_the_present_input_only_if_aske
         assert max(table.reach for table in tables) == 5
 
 
+def test_an_input_that_the_chosen_lags_leave_out_is_named():
+    data = plant(0)
+    data = Data(u=np.column_stack([data.u, np.full(len(data), 5.0)]), y=data.y)
+    with pytest.warns(jaxsid.DataWarning, match="'u2' is constant"):
+        choices = lag_choices(data, jaxsid.Scaling.of(data), 5, False)
+    assert not any(1 in lags.regressors(2, 1).u.channel for lags in choices)
+
+
 def test_two_outputs_and_no_input():
     y = np.full((320, 2), 0.1)
     for t in range(1, len(y)):

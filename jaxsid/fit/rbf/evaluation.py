@@ -24,7 +24,8 @@ Solution = tuple[Float[Array, "*pop outputs slots"], Array, Array]
 class Evaluate(eqx.Module):
     """A batched `evaluate` for `evolve.NSGA2`, whose info is the weights and the bias.
 
-    Without `by_size` it runs slower and compiles faster, which suits a single call.
+    With `by_size`, small networks are solved without the largest one's padding. That takes longer
+    to compile, so it does not suit a single call.
     """
 
     solver: Callable

@@ -6,12 +6,10 @@ from numbers import Real
 from types import MappingProxyType
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxsid import evolve, limits
-from jaxsid.cells.rbf import RBF
 from jaxsid.data import Data
 from jaxsid.errors import InputError, check_count
 from jaxsid.fit.checks import regressors_for
@@ -19,7 +17,7 @@ from jaxsid.fit.least_squares import check_rows
 from jaxsid.fit.rbf.calibration import error_tables
 from jaxsid.fit.rbf.greedy import check_shared_lags, unstacked
 from jaxsid.fit.rbf.judging import Course, frame_of, hold_out, risk, runs_away
-from jaxsid.fit.rbf.refit import refitted
+from jaxsid.fit.rbf.refit import refitted, safer
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.rbf.search import (
     OBJECTIVE_NAMES,
@@ -99,11 +97,13 @@ def fit_pareto_rbf(
     scaling = standard if scale else Scaling.identity(len(data.inputs), len(data.outputs))
     spread = standard.y_scale / scaling.y_scale
     tables = _tables(data, lags, standard, warmup, direct)
-    fitting, held_out = _parts(data, validation, tables)
+    validation = _HELD_OUT_SHARE if validation is None else validation
+    fitting, _ = hold_out(data, validation, 0)
 
     def courses(lead: int, rows: int) -> tuple[Course, Course]:
+        _, held_out = hold_out(data, validation, lead)
         return (
-            Course.of(held_out(lead), lead, horizon, rows, "the held-out samples (see validation)"),
+            Course.of(held_out, lead, horizon, rows, "the held-out samples (see validation)"),
             Course.of(data, lead, horizon, rows, "the records"),
         )
 
@@ -134,7 +134,7 @@ def fit_pareto_rbf(
     cells, overall = searched, whole.errors(whole.residuals(frame, searched), spread)
     if isinstance(search.solver, Ridge) and len(data) > min(len(fitting), _SEARCH_ROWS):
         others = refitted(searched, found.front, frame, data, ridge, progress)
-        cells, overall = _safer(searched, overall, others, frame, whole, spread)
+        cells, overall = safer(searched, overall, others, frame, whole, spread)
     risks = risk(errors, overall, runs_away(frame, cells, len(whole.u)))
 
     kept = np.flatnonzero(found.front & np.isfinite(risks))
@@ -149,7 +149,8 @@ def fit_pareto_rbf(
     if validation != 0:
         # The networks from before the refit are the ones that have not seen these samples.
         printed = leaders(sizes[kept], errors[kept], best)
-        measured = error_tables(frame, searched, kept, printed, held_out(table.reach))
+        _, held_out = hold_out(data, validation, table.reach)
+        measured = error_tables(frame, searched, kept, printed, held_out)
         members = [m.with_info(errors=own) for m, own in zip(members, measured, strict=True)]
     return ParetoSet(
         tuple(members),
@@ -191,36 +192,8 @@ def _tables(
     data: Data, lags: Lags | None, scaling: Scaling, warmup: int | None, direct: bool
 ) -> list[Regressors]:
     choices = lag_choices(data, scaling, warmup, direct) if lags is None else [lags]
-    first = regressors_for(data, choices[0], warmup)
-    check_shared_lags(first)
-    return [
-        first,
-        *(other.regressors(len(data.inputs), len(data.outputs)) for other in choices[1:]),
-    ]
-
-
-def _parts(data: Data, validation: Any, tables: Any) -> tuple[Data, Any]:
-    """The records to fit on, and the held-out ones as a function of the history they need."""
-    if isinstance(validation, Data):
-        return data, lambda lead: validation.aligned_to(data.channels)
-    if validation == 0:
-        return data, lambda lead: data
-    share = validation or _HELD_OUT_SHARE
-    return hold_out(data, share, 0)[0], lambda lead: hold_out(data, share, lead)[1]
-
-
-def _safer(
-    cells: RBF, before: np.ndarray, others: RBF, frame: Model, whole: Course, spread: np.ndarray
-) -> tuple[RBF, np.ndarray]:
-    """Each refitted cell unless it runs worse on the data than before, and the errors there."""
-    after = whole.errors(whole.residuals(frame, others), spread)
-    was_unstable, unstable = (runs_away(frame, c, len(whole.u)) for c in (cells, others))
-    better = (after <= 1.02 * before) & (was_unstable | ~unstable)
-
-    def pick(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        return np.where(better.reshape(-1, *[1] * (old.ndim - 1)), new, old)
-
-    return jax.tree.map(pick, cells, others), pick(before, after)
+    check_shared_lags(regressors_for(data, choices[0], warmup))
+    return [choice.regressors(len(data.inputs), len(data.outputs)) for choice in choices]
 
 
 def _named(objectives: np.ndarray, search: Search) -> dict[str, np.ndarray]:

@@ -23,15 +23,22 @@ _BLOCK_ROWS = 128
 _LARGEST_COMPANION = 64
 
 
-def hold_out(data: Data, fraction: float, lead: int) -> tuple[Data, Data]:
-    """Each record but its last `fraction`, and those ends with `lead` rows to start from."""
-    cuts = [(record, round(len(record.y) * (1 - fraction))) for record in data.records]
-    return (
-        data.with_records([Record(u[:cut], y[:cut]) for (u, y), cut in cuts]),
-        data.with_records(
-            [Record(u[max(cut - lead, 0) :], y[max(cut - lead, 0) :]) for (u, y), cut in cuts]
-        ),
-    )
+def hold_out(data: Data, validation: Data | float, lead: int) -> tuple[Data, Data]:
+    """The records to fit on, and those to judge on: `validation`, or that share of each record.
+
+    A record's end comes with `lead` more rows to start from. A share of 0 holds nothing out.
+    """
+    if isinstance(validation, Data):
+        return data, validation.aligned_to(data.channels)
+    if validation == 0:
+        return data, data
+    heads, ends = [], []
+    for u, y in data.records:
+        cut = round(len(y) * (1 - validation))
+        first = max(cut - lead, 0)
+        heads.append(Record(u[:cut], y[:cut]))
+        ends.append(Record(u[first:], y[first:]))
+    return data.with_records(heads), data.with_records(ends)
 
 
 def frame_of(table: Regressors, scaling: Scaling) -> Model:
@@ -80,7 +87,8 @@ class Course(NamedTuple):
         state = State._make(np.zeros(stack + shape) for shape in shapes)
         runs = []
         for first in range(0, len(self.u), _BLOCK_ROWS):
-            u, seen = (pad_axis(s[first : first + _BLOCK_ROWS], _BLOCK_ROWS) for s in self[:2])
+            rows = slice(first, first + _BLOCK_ROWS)
+            u, seen = pad_axis(self.u[rows], _BLOCK_ROWS), pad_axis(self.seen[rows], _BLOCK_ROWS)
             state, predicted = _run_stack(frame, cells, state, u, seen)
             runs.append(predicted)
         predicted = np.concatenate(to_numpy(runs), axis=1)[:, : len(self.u), 0]

@@ -1,9 +1,11 @@
 """The lag structures worth trying on records that come with none."""
 
+import warnings
+
 import numpy as np
 
 from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.errors import DataWarning, InputError
 from jaxsid.fit.checks import uninformative_inputs
 from jaxsid.fit.rbf.rows import excerpt
 from jaxsid.lags import Lags
@@ -21,6 +23,8 @@ def lag_choices(data: Data, scaling: Scaling, warmup: int | None, direct: bool) 
     reach = min(max(longest // 5, 1), _LONGEST_DELAY if warmup is None else warmup)
     first = 0 if direct else 1
     useless = uninformative_inputs(data)
+    for problem in useless.values():
+        warnings.warn(f"{problem}; it is not used", DataWarning, stacklevel=4)
     used = np.array([index not in useless for index in range(len(data.inputs))], bool)
     starts = [np.full(len(used), first), dead_times(data, scaling, first, reach)]
     choices: dict[Lags, int] = {}

@@ -83,11 +83,17 @@ class Tuner:
             return best
         rows = self._rows()
         stages = [[{name: v} for v in values] for name, values in _SHAPES if self.width is None]
-        bounded = [{"linear": False}, {"linear": False, "width": 1.0, "fading": 1.0}]
-        last = bounded[: 1 if self.width else 2] * (self.linear is None)
-        total = len(rows) + sum(map(len, [*stages, last])) + min(len(rows), _FINALISTS)
+        bounded: list[dict[str, Any]] = []
+        if self.linear is None:
+            bounded.append({"linear": False})
+            if self.width is None:
+                bounded.append({"linear": False, "width": 1.0, "fading": 1.0})
+        total = len(rows) + sum(map(len, [*stages, bounded])) + min(len(rows), _FINALISTS)
         results: dict[Choice, tuple[float, float]] = {}
         done = itertools.count(1)
+
+        def risk_of(choice: Choice) -> float:
+            return results[choice][0]
 
         def ranked(changes: list[dict[str, Any]]) -> list[Choice]:
             choices = [best._replace(**change) for change in changes]
@@ -95,13 +101,13 @@ class Tuner:
                 if choice not in results:
                     results[choice] = self._trial(choice, rows)
                 progress("choosing lags and width", next(done), total)
-            return sorted(choices, key=lambda choice: results[choice][0])
+            return sorted(choices, key=risk_of)
 
         finalists = ranked([{"table": index} for index in rows])[:_FINALISTS]
-        for changes in [*stages, [{"table": choice.table} for choice in finalists], last]:
-            best = min(results, key=lambda choice: results[choice][0])
+        for changes in [*stages, [{"table": choice.table} for choice in finalists], bounded]:
+            best = min(results, key=risk_of)
             ranked(changes)
-        best = min(results, key=lambda choice: results[choice][0])
+        best = min(results, key=risk_of)
         return best._replace(ridge=results[best][1])
 
     def _rows(self) -> dict[int, Rows]:
