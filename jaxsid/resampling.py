@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data, Record
-from jaxsid.errors import InputError
+from jaxsid.data import SAMPLE_TIME_TOLERANCE, Data, Record
+from jaxsid.errors import InputError, check_count
 
 # Past this, a new sample time is surely in the wrong unit, and would only fill the memory.
 MOST_UPSAMPLING = 1000
@@ -19,8 +18,7 @@ def decimate(data: Data, factor: int) -> Data:
 
     A new sample is missing if one of the samples that it stands for is.
     """
-    if not isinstance(factor, Integral) or factor < 1:
-        raise InputError(f"the factor to decimate by must be a whole number from 1, not {factor}")
+    factor = check_count(factor, "decimate")
     if factor >= max(len(record.y) for record in data.records):
         raise InputError(f"decimating by {factor} would leave a single sample")
     records = [
@@ -66,7 +64,7 @@ def _resampled(
     sample_time: float,
 ) -> Float[np.ndarray, "new channels"]:
     span = times[-1]
-    if sample_time > 1.01 * present and span >= sample_time:
+    if sample_time > (1 + SAMPLE_TIME_TOLERANCE) * present and span >= sample_time:
         # The filter needs even time, and as fine as the data, to see everything that could alias.
         even = np.linspace(0, span, round(span / present) + 1)
         signals, times = _low_pass(_at(even, times, signals), sample_time / even[1]), even

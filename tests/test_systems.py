@@ -107,6 +107,7 @@ def test_examples_follow_their_stated_equations():
         (lambda: systems.kondo_records(9, noise=50), "diverged"),
         (lambda: systems.chong_test("step"), "sinusoid"),
         (lambda: systems.aprbs(10, hold=(5, 2)), "shortest"),
+        (lambda: systems.aprbs(10, hold=5), "shortest"),
         (lambda: systems.prbs(10, levels=(1, 0)), "low, high"),
         (lambda: systems.multisine(10, (0.01, 0.02)), "no harmonic"),
         (lambda: systems.chirp(10, (0, 0.6)), "Nyquist"),

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxsid import limits
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.evaluation import Evaluation, evaluate_all, unpacked
 from jaxsid.evolve.ranking import front_rank, pareto_mask
@@ -243,16 +243,14 @@ def run(
     `mesh` shares each evaluation among devices. `progress(state)` is called every `chunk`
     generations. Neither chunks nor stopping and resuming change the result.
     """
-    for name, value, least in (("generations", generations, 0), ("chunk", chunk, 1)):
-        if not isinstance(value, int | np.integer) or value < least:
-            raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
+    generations, chunk = check_count(generations, "generations", 0), check_count(chunk, "chunk")
     stride = max(generations, 1) if progress is None else chunk
     chunks = [min(stride, generations - done) for done in range(0, max(generations, 1), stride)]
     if state.objectives is None:
         _check_bounds(search, state.genomes)
         state = _with_failed_results(search, state, args, mesh)
         chunks[0] += 1
-    capacity = max(_SHORTEST_HISTORY, 1 << int(stride).bit_length())
+    capacity = max(_SHORTEST_HISTORY, 1 << stride.bit_length())
     histories = []
     for steps in chunks:
         state, history = _advance(search, state, args, mesh, np.asarray(steps, np.int32), capacity)

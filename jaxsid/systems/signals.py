@@ -47,9 +47,9 @@ def aprbs(
 
     Two levels cannot reveal a nonlinearity; this amplitude-modulated form can.
     """
-    shortest, longest = (check_count(length, "hold") for length in hold)
-    if shortest > longest:
+    if np.shape(hold) != (2,) or hold[0] > hold[1]:
         raise InputError(f"hold is (shortest, longest), not {hold}")
+    shortest, longest = (check_count(length, "hold") for length in hold)
     steps = -(-check_count(samples, "samples") // shortest)
     generator = host_generator(key)
     ends = generator.integers(shortest, longest + 1, steps).cumsum()
