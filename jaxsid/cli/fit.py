@@ -141,7 +141,7 @@ def _lags(data: Any, na: str | None, nb: str | None, nk: str | None) -> Any:
     if (na, nb, nk) == (None, None, None):
         return None
     if na is None or (nb is None and data.inputs):
-        raise InputError("to fix the lags, give both --na and --nb; 0 leaves a signal out")
+        raise InputError("to set the lags, give both --na and --nb; 0 leaves a signal out")
     return jaxsid.Lags(_orders(na, "--na"), _orders(nb, "--nb"), _orders(nk, "--nk"))
 
 
