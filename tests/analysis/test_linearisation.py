@@ -99,7 +99,7 @@ def test_models_with_no_input_or_no_state():
     series = jaxsid.Model(Linear(np.array([[0.5]]), np.ones(1)), jaxsid.Lags(1), inputs=0)
     linear = linearise(series)
     assert linear.B.shape == (1, 0) and linear.y == pytest.approx(2)
-    response = control.input_output_response(to_control(series), np.arange(3), initial_state=[0])
+    response = control.input_output_response(to_control(series), np.arange(3), 0, [0])
     np.testing.assert_allclose(np.ravel(response.outputs), [1, 1.5, 1.75])
     static = jaxsid.Model(Linear(np.array([[3.0]]), np.ones(1)), jaxsid.Lags(0, 1, 0))
     linear = linearise(static, y=7)
