@@ -63,7 +63,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_OPTIONAL]
+    return __all__
 
 
 def _load(module: str) -> ModuleType:

@@ -234,11 +234,30 @@ class Data:
         return self
 
 
-def with_channels(data: Any, channels: Channels) -> Data:
-    """`data.aligned_to(channels)`, for an argument that may not be a `Data` at all."""
+def check_data(data: Any) -> Data:
     if not isinstance(data, Data):
         raise InputError(f"a jaxsid.Data is expected, not {type(data).__name__}")
-    return data.aligned_to(channels)
+    return data
+
+
+def with_channels(data: Any, channels: Channels) -> Data:
+    """`data.aligned_to(channels)`, for an argument that may not be a `Data` at all."""
+    return check_data(data).aligned_to(channels)
+
+
+def interpolated(data: Data) -> Data:
+    """Records with their gaps bridged by straight lines: good enough to find a start from."""
+    if not data.missing:
+        return data
+
+    def bridged(signal: np.ndarray) -> np.ndarray:
+        filled, rows = signal.copy(), np.arange(len(signal))
+        for column in filled.T:
+            if (present := ~np.isnan(column)).any():
+                column[:] = np.interp(rows, rows[present], column[present])
+        return filled
+
+    return data.with_records([Record(*map(bridged, record)) for record in data.records])
 
 
 def is_record_list(signal: Any) -> bool:

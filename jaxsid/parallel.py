@@ -1,16 +1,20 @@
 """Independent jobs on all the CPU's cores."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _WORKER = "jaxsid-worker"
-_POOL = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), _WORKER)
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# The spare thread keeps the cores busy while another waits for the GIL.
+_POOL = ThreadPoolExecutor(min(_CORES + 1, 16), _WORKER)
 
 
 def in_threads(job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -22,3 +26,16 @@ def in_threads(job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     if len(items) < 2 or threading.current_thread().name.startswith(_WORKER):
         return map(job, items)
     return _POOL.map(job, items)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Idle BLAS threads spin while they wait, on cores that other work needs."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (its LAPACK is the one that JAX calls)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -8,14 +8,15 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer, eval_context
 from jax.extend.core import get_opaque_trace_state
+from jaxtyping import Bool
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -62,17 +63,22 @@ def cast(tree: T) -> T:
     NumPy leaves are copied: JAX remembers an array that a `jit` closed over, with the precision
     of that time.
     """
-    dtypes = {"f": real_dtype(), "i": np.int32}
+    real = real_dtype()
+    return jax.tree.map(lambda leaf: _converted(leaf, real) if _is_array(leaf) else leaf, tree)
 
-    def convert(leaf: Any) -> Any:
-        if not eqx.is_array(leaf) or not isinstance(leaf.dtype, np.dtype):
-            return leaf
-        dtype = dtypes.get(leaf.dtype.kind, leaf.dtype)
-        if isinstance(leaf, np.ndarray) or not isinstance(leaf, jax.Array):
-            return np.array(leaf, dtype)
-        return leaf if leaf.dtype == dtype else leaf.astype(dtype)
 
-    return jax.tree.map(convert, tree)
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.generic | jax.Array)
+
+
+def _converted(array: Any, real: np.dtype) -> Any:
+    if not isinstance(array.dtype, np.dtype):
+        return array
+    kind = array.dtype.kind
+    dtype = real if kind == "f" else np.int32 if kind == "i" else array.dtype
+    if isinstance(array, np.ndarray | np.generic):
+        return np.array(array, dtype)
+    return array if array.dtype == dtype else array.astype(dtype)
 
 
 def to_numpy(tree: T) -> T:
@@ -85,35 +91,74 @@ def to_numpy(tree: T) -> T:
     return jax.tree.map(convert, tree)
 
 
+class Held:
+    """A kernel's argument that is taken apart, cast and sent to the device once for many calls."""
+
+    @working_precision()
+    def __init__(self, tree: Any) -> None:
+        layout, arrays = _taken_apart(tree)
+        self.layout, self.arrays = _shared_layout(layout), _sent(arrays)
+
+
 def kernel(function: Callable[P, T]) -> Callable[P, T]:
     """Compile `function`, to run in the working precision. Its results stay on the device.
 
     Arrays are traced and every other argument is static, so pass a changing number as an array.
     """
 
-    def rebuilt(static: Any, arrays: list[Any]) -> T:
-        structure, others = static
-        leaves = [
-            other if array is None else array for array, other in zip(arrays, others, strict=True)
-        ]
-        args, kwargs = jax.tree.unflatten(structure, leaves)
+    def rebuilt(layout: Any, arrays: list[Any]) -> T:
+        args, kwargs = _put_together(layout, arrays)
         return function(*args, **kwargs)  # pyright: ignore[reportCallIssue]
 
-    rebuilt.__name__ = function.__name__
+    rebuilt.__name__, rebuilt.__module__ = function.__name__, function.__module__
     compiled = jax.jit(rebuilt, static_argnums=0)
 
-    # Training makes thousands of short calls, so the arguments are flattened only once.
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
-        others = tuple(
-            leaf if array is None else None for array, leaf in zip(arrays, leaves, strict=True)
-        )
-        with working_precision(arrays):
-            return compiled((structure, others), cast(arrays))
+        with working_precision(args, kwargs):
+            return compiled(*_taken_apart((args, kwargs)))
 
     return call
+
+
+@dataclass(frozen=True, eq=False)
+class _Shared:
+    """A layout that is compared by identity, which is far quicker than node by node."""
+
+    layout: Any
+
+
+_shared_layout = functools.lru_cache(1024)(_Shared)
+
+
+def _sent(arrays: list[Any]) -> list[Any]:
+    """On the device. A CPU takes small arrays from NumPy for less than sending them costs."""
+    on_cpu = jax.default_backend() == "cpu"
+    return [a if a is None or (on_cpu and a.size < 1024) else jax.device_put(a) for a in arrays]
+
+
+def _taken_apart(tree: Any) -> tuple[Any, list[Any]]:
+    """All of a tree that is static, and its arrays as cast, with None for its other leaves."""
+    leaves, structure = jax.tree.flatten(tree)
+    real, others, arrays = real_dtype(), [], []
+    for leaf in leaves:
+        if isinstance(leaf, Held):
+            other, array = leaf.layout, leaf.arrays
+        else:
+            other, array = (None, _converted(leaf, real)) if _is_array(leaf) else (leaf, None)
+        others.append(other)
+        arrays.append(array)
+    return (structure, tuple(others)), arrays
+
+
+def _put_together(layout: Any, arrays: list[Any]) -> Any:
+    def leaf(other: Any, array: Any) -> Any:
+        if isinstance(other, _Shared):
+            return _put_together(other.layout, array)
+        return other if array is None else array
+
+    structure, others = layout
+    return jax.tree.unflatten(structure, list(map(leaf, others, arrays)))
 
 
 def bucket(size: int, smallest: int = 8, ratio: int = 2) -> int:
@@ -134,6 +179,13 @@ def array_module(*trees: Any) -> Any:
     """`jax.numpy` for tracers, else NumPy, whose bookkeeping operations compile nothing."""
     leaves = () if _at_top_level() else jax.tree.leaves(trees)
     return jnp if any(isinstance(leaf, Tracer) for leaf in leaves) else np
+
+
+def choose(condition: Bool[Any, ""], when_true: T, when_false: T) -> T:
+    """One of two like trees, by a condition that may be traced."""
+    if array_module(condition) is np:
+        return when_true if condition else when_false
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), when_true, when_false)
 
 
 def as_key(key: Any) -> jax.Array:

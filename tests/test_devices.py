@@ -8,15 +8,10 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import equinox as eqx
-import jax
-import optax
 import pytest
 from numpy.testing import assert_allclose
 
-import jaxsid
-from jaxsid.fit.training import objective
-from tests import mesh_jobs, oracles
+from tests import mesh_jobs
 
 
 @pytest.fixture(scope="module")
@@ -58,45 +53,17 @@ def test_two_processes_agree_with_one(on_one_device):
     assert_processes_find(on_one_device, [port, "0"], [port, "1"])
 
 
-def assert_lowers(function, *arguments):
-    arrays, others = eqx.partition(arguments, eqx.is_array)
-    program = jax.jit(lambda arrays: function(*eqx.combine(arrays, others)))
-    text = jax.export.export(program, platforms=["tpu", "cuda"])(arrays).mlir_module()
-    assert "stablehlo.while" in text
-    for unwanted in ("f64>", "callback", "xla_cpu"):
-        assert unwanted not in text
-
-
-@pytest.fixture(params=["rmlp", "state_space"])
-def job(request, monkeypatch):
-    """Records and a model, with jaxsid making the choices that it makes on a TPU."""
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    u, y = oracles.coupled_plant(100, 0, noise=0.1)
-    data = jaxsid.Data(u=u, y=y)
-    if request.param == "rmlp":
-        return jaxsid.rmlp(data, jaxsid.Lags(na=1, nb=1), hidden=2), data
-    return jaxsid.state_space(data, order=2, hidden=2), data
-
-
-def test_the_rollout_lowers_for_accelerators(job):
-    assert_lowers(lambda model, data: [jaxsid.predict(model, data, h) for h in (2, "free")], *job)
-
-
-class Lowered(Exception):
-    pass
-
-
-@pytest.mark.parametrize("optimiser", [None, optax.adam(0.01)], ids=["levenberg", "optax"])
-def test_training_lowers_for_accelerators(job, optimiser, monkeypatch):
-    mapped = objective._mapped
-
-    def lower(function, shared, batch, mesh):
-        # Levenberg-Marquardt first makes passes without the equations, which are a part of these.
-        if optimiser is None and not shared[-1][0]:
-            return mapped(function, shared, batch, mesh)
-        assert_lowers(mapped, function, shared, batch, mesh)
-        raise Lowered
-
-    monkeypatch.setattr(objective, "_mapped", lower)
-    with pytest.raises(Lowered):
-        jaxsid.train(*job, optimiser=optimiser)
+def test_every_compiled_program_lowers_for_accelerators():
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.tpu_tour"],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert "jaxsid.model.rollout.rollout" in found["lowered"]
+    # Two are for CPUs only, and the last is traced for its shapes but never compiled.
+    unreached = [name.rpartition(".")[2] for name in found["unreached"]]
+    assert unreached == ["_loop", "_sweep", "_one_sample"]

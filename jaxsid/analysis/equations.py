@@ -46,7 +46,11 @@ def equation(model: Any, digits: int = 6) -> str:
             "e" if len(single.outputs) == 1 and "e" not in (*single.inputs, name) else f"e_{name}"
         )
         parts += [(w, digits, f"{error}(t-{lag})") for lag, w in enumerate(noise[output], 1)]
-        lines.append(f"{name}(t) = {_sum(parts)}")
+        text, rails = _sum(parts), () if single.rails is None else single.rails[:, output]
+        for bound, rail in zip(("max", "min"), rails, strict=False):
+            if np.isfinite(rail):
+                text = f"{bound}({text}, {rail:.{_digits(rail, spread, digits)}g})"
+        lines.append(f"{name}(t) = {text}")
     return "\n".join(lines)
 
 

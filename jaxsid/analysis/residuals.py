@@ -1,5 +1,6 @@
 """Correlation tests on one-step errors: is anything predictable left in them?"""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,13 +10,13 @@ from jaxtyping import Float, Int
 from scipy.special import ndtri
 
 from jaxsid import limits
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.data import Data, with_channels
+from jaxsid.errors import InputError, check_count
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import first_divergence, resolve_warmup, run_records
 from jaxsid.tables import Table
 
-Signal = Float[np.ndarray, " time"]
+Values = Float[np.ndarray, " time"]
 
 # What each test's failure suggests. e is the residual and u an input, both less their means.
 MEANINGS = {
@@ -94,11 +95,41 @@ class ResidualTests:
         return self.table()._repr_html_()
 
 
+class _Signal:
+    """Values of mean 0 and variance 1, and 0 where they are not `present`.
+
+    All are 0 if the signal varies only by rounding, or by less than `floor`.
+    """
+
+    def __init__(self, values: Values, present: Values, floor: float = 0.0) -> None:
+        count = max(present.sum(), 1)
+        mean = values @ present / count
+        centred = (values - mean) * present
+        spread = np.sqrt(centred @ centred / count)
+        self.values = centred / spread if spread > max(floor, 1e-12 * abs(mean)) else 0 * centred
+        self.present = present
+
+    @staticmethod
+    def with_gaps(values: Values, floor: float = 0.0) -> "_Signal":
+        present = ~np.isnan(values)
+        return _Signal(np.where(present, values, 0), present.astype(float), floor)
+
+    def times(self, other: "_Signal") -> "_Signal":
+        return _Signal(self.values * other.values, self.present * other.present)
+
+    @functools.cached_property
+    def autocorrelation(self) -> tuple[np.ndarray, np.ndarray]:
+        """From lag 1 on, with the number of pairs in each."""
+        lags = range(1, _COLOUR_LAGS + 1)
+        pairs = np.maximum(_lagged_sums(self.present, self.present, lags), 1)
+        return _lagged_sums(self.values, self.values, lags) / pairs, pairs
+
+
 class _Pair(NamedTuple):
     name: str
     input: str | None
-    residual: Signal
-    other: Signal
+    residual: _Signal
+    other: _Signal
     first_lag: int
 
 
@@ -109,20 +140,19 @@ def residual_tests(
 
     No pair of samples spans two records or includes a missing one.
     """
-    if not isinstance(lags, int | np.integer) or lags < 1:
-        raise InputError(f"lags is a whole number from 1 up, not {lags!r}")
+    check_count(lags, "lags")
     if not 0 < level < 1:
         raise InputError(f"the level is a probability between 0 and 1, such as 0.99, not {level}")
     limits.check("samples of lag", lags)
     model = as_model(model)
-    data = data.aligned_to(model.channels)
+    data = with_channels(data, model.channels)
     runs = run_records(model, data, 1, resolve_warmup([model], warmup))
     if where := first_divergence(runs):
         raise InputError(f"there are no residuals to test: the one-step prediction {where}")
     gap = max(lags, _COLOUR_LAGS)
     u, y = (_end_to_end(parts, gap) for parts in zip(*data.records, strict=True))
     predicted = _end_to_end([np.where(run.predicted[:, None], run.y, np.nan) for run in runs], gap)
-    inputs = dict(zip(model.inputs, map(_standard, u.T), strict=True))
+    inputs = dict(zip(model.inputs, map(_Signal.with_gaps, u.T), strict=True))
     found = []
     for output, measured, residual in zip(model.outputs, y.T, (y - predicted).T, strict=True):
         if (count := np.isfinite(residual).sum()) <= _FEWEST_PAIRS:
@@ -131,9 +161,9 @@ def residual_tests(
                 f"residual tests need more than {_FEWEST_PAIRS}"
             )
         rounding = _ROUNDING * float(np.nanstd(measured))
-        for pair in _pairs(_standard(residual, rounding), inputs, lags):
-            span = np.arange(pair.first_lag, lags + 1)
-            found.append((output, pair.name, pair.input, span, *_correlate(pair, span)))
+        for pair in _pairs(_Signal.with_gaps(residual, rounding), inputs, lags):
+            span = range(pair.first_lag, lags + 1)
+            found.append((output, pair.name, pair.input, np.array(span), *_correlate(pair, span)))
     judged = sum(int((span >= 0).sum()) for *_, span, _, _ in found)
     each, joint = ndtri(1 - (1 - level) / 2), ndtri(1 - (1 - level) / 2 / judged)
     tests = [
@@ -143,61 +173,56 @@ def residual_tests(
     return ResidualTests(tuple(tests), level)
 
 
-def _pairs(e: Signal, inputs: dict[str, Signal], lags: int) -> Iterator[_Pair]:
-    squared = _standard(e**2)
+def _pairs(e: _Signal, inputs: dict[str, _Signal], lags: int) -> Iterator[_Pair]:
+    squared = e.times(e)
     yield _Pair("e with past e", None, e, e, 1)
     for name, u in inputs.items():
-        u_squared = _standard(u**2)
+        u_squared = u.times(u)
         yield _Pair("e with u", name, e, u, -lags)
         yield _Pair("e with u²", name, e, u_squared, -lags)
         # With a symmetric input, the Billings-Voon tests are blind to saturation and dead zones.
         # The part of the cube that is linear in u would only hide them.
-        cubed = _standard(u**3 - np.nanmean(u**4) * u, _ROUNDING)
+        cube = u.values * u.values * u.values
+        linear = cube @ u.values / max(u.present.sum(), 1) * u.values
+        cubed = _Signal(cube - linear, u.present, _ROUNDING)
         yield _Pair("e with u³", name, e, cubed, -lags)
         yield _Pair("e² with u²", name, squared, u_squared, -lags)
-        yield _Pair("e with past e·u", name, e, _standard(e * u), 1)
+        yield _Pair("e with past e·u", name, e, e.times(u), 1)
     if not inputs:
         yield _Pair("e with past e²", None, e, squared, 1)
         yield _Pair("e² with past e²", None, squared, squared, 1)
 
 
-def _correlate(pair: _Pair, lags: Int[np.ndarray, " lags"]) -> tuple[np.ndarray, np.ndarray]:
+def _correlate(pair: _Pair, lags: range) -> tuple[np.ndarray, np.ndarray]:
     """The correlations, and their standard errors if the model is true."""
     a, b = pair.residual, pair.other
-    values, pairs = _lagged_means(a, b, lags)
+    pairs = np.maximum(_lagged_sums(a.present, b.present, lags), 1)
     # Bartlett's variance allows for colour. That of the products themselves allows for heavy
     # tails and for noise whose size varies.
-    colour = 1.0 if pair.input is None else _bartlett_factor(a, b)
-    variance = np.maximum(colour, _lagged_means(a**2, b**2, lags)[0])
-    return values, np.where(pairs >= _FEWEST_PAIRS, np.sqrt(variance / pairs), np.inf)
+    least = 1.0 if pair.input is None else _bartlett_factor(a, b)
+    variance = np.maximum(least, _lagged_sums(a.values**2, b.values**2, lags) / pairs)
+    spread = np.where(pairs >= _FEWEST_PAIRS, np.sqrt(variance / pairs), np.inf)
+    return _lagged_sums(a.values, b.values, lags) / pairs, spread
 
 
-def _bartlett_factor(residual: Signal, other: Signal) -> float:
+def _bartlett_factor(residual: _Signal, other: _Signal) -> float:
     """The sum over all lags of the product of the two autocorrelations, and at least 1."""
-    lags = np.arange(1, _COLOUR_LAGS + 1)
-    own, pairs = _lagged_means(residual, residual, lags)
+    own, pairs = residual.autocorrelation
     # Chance correlations of a white residual would add only noise to the sum.
     real = abs(own) * np.sqrt(pairs) > 3.5
-    return max(1.0, 1 + 2 * float(own[real] @ _lagged_means(other, other, lags[real])[0]))
+    return (
+        max(1.0, 1 + 2 * float(own[real] @ other.autocorrelation[0][real])) if real.any() else 1.0
+    )
 
 
-def _lagged_means(a: Signal, b: Signal, lags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of a(t) b(t - lag) for each lag, and the number of pairs in it, at least 1."""
-
-    def sums(a: Signal, b: Signal) -> np.ndarray:
-        later = [(a[k:], b) if k >= 0 else (b[-k:], a) for k in lags]
-        return np.array([late @ early[: len(late)] for late, early in later])
-
-    pairs = np.maximum(sums(1.0 - np.isnan(a), 1.0 - np.isnan(b)), 1)
-    return sums(np.nan_to_num(a), np.nan_to_num(b)) / pairs, pairs
-
-
-def _standard(signal: Signal, floor: float = 0.0) -> Signal:
-    """Mean 0 and variance 1; or all 0, if it varies by rounding or by less than `floor`."""
-    mean, spread = np.nanmean(signal), np.nanstd(signal)
-    return (signal - mean) / spread if spread > max(floor, 1e-12 * abs(mean)) else 0 * signal
+def _lagged_sums(a: Values, b: Values, lags: range) -> Float[np.ndarray, " lags"]:
+    """The sum of a(t) b(t - lag) for each lag. Both end in more zeros than the longest lag."""
+    early = max(-lags.start, 0)
+    shifted = np.concatenate([np.zeros(early), a[max(lags.start, 0) :]])
+    return np.correlate(shifted, b[: len(shifted) - len(lags) + 1])
 
 
 def _end_to_end(tables: Sequence[np.ndarray], gap: int) -> np.ndarray:
     """The records in one table, with enough NaN after each that no lag reaches the next."""
-    return np.vstack([np.pad(t, ((0, gap), (0, 0)), constant_values=np.nan) for t in tables])
+    blank = np.full((gap, tables[0].shape[1]), np.nan)
+    return np.concatenate([part for table in tables for part in (table, blank)])

@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 
@@ -18,17 +18,29 @@ class Layer(eqx.Module):
         return self.weights @ x + self.bias
 
 
+def activation(z: Float[Array, " units"], kinks: Bool[Any, " units"] | None) -> Array:
+    """tanh z, and z·tanh z for the units with `kinks`.
+
+    That is a square near zero and |z| further out, which suits products, dead zones and overflows.
+    """
+    return jnp.tanh(z) if kinks is None else jnp.tanh(z) * jnp.where(kinks, z, 1)
+
+
 class MLP(Cell):
-    """Hidden tanh layers and a linear output, with an optional linear path around them."""
+    """Hidden tanh layers and a linear output, with an optional linear path around them.
+
+    `kinks` are those of the first layer's `activation`.
+    """
 
     layers: tuple[Layer, ...]
     readout: Layer
     linear: Float[Any, "outputs regressors"] | None = None
+    kinks: Bool[Any, " units"] | None = None
 
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
         signal = x
-        for layer in self.layers:
-            signal = jnp.tanh(layer(signal))
+        for index, layer in enumerate(self.layers):
+            signal = activation(layer(signal), None if index else self.kinks)
         y = self.readout(signal)
         return y if self.linear is None else y + self.linear @ x
 

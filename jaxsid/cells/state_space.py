@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
-from jaxsid.cells.mlp import Layer
+from jaxsid.cells.mlp import Layer, activation
 from jaxsid.precision import pad_axis
 
 # While the state is uncertain a linearisation is too, so the filter trusts each sample less.
@@ -33,7 +33,8 @@ class StateSpace(Cell):
     outputs are multiplied by `rates`, the typical size of each equation's change in one sample,
     so that its weights are of like size at any sample rate. A rate of 0 shuts the net out of an
     equation, and `sees` says which of the states and regressors enter it: a net in the output
-    equation alone makes a Wiener model, and one on the regressors alone a Hammerstein model.
+    equation alone makes a Wiener model, one on the regressors alone a Hammerstein model, and
+    one on the states alone an input-affine model. `kinks` are those of the net's `activation`.
     A model that `integrates` exactly stays so in training, and keeps its output equation.
 
     A state or unit whose weights are all zero is padding. Its gradient is zero too, so it stays so.
@@ -46,6 +47,7 @@ class StateSpace(Cell):
     rates: Float[Any, " equations"]
     sees: Bool[Any, " arguments"]
     prior: Prior
+    kinks: Bool[Any, " units"] | None = None
 
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
         return self._equations(hidden, x)[self.hidden_size :]
@@ -116,6 +118,7 @@ class StateSpace(Cell):
             " (Wiener)": not self.rates[:order].any(),
             " (Hammerstein)": not self.sees[:order].any(),
             " (integrating)": self.integrates,
+            " (input-affine)": self.sees[order:].size and not self.sees[order:].any(),
         }
         return f"{states}, {units} units{next((name for name in kinds if kinds[name]), '')}"
 
@@ -126,20 +129,17 @@ class StateSpace(Cell):
         return bool(not self.sees[0] and column[0] == 1 and not column[1:].any())
 
     def trainable(self) -> Any:
-        mask = eqx.tree_at(
-            lambda cell: [*jax.tree.leaves(cell.linear), cell.units.bias, cell.gain],
-            self.decayed(),
-            replace_fn=np.logical_not,
-        )
+        mask = self.decayed()
+        for part in (mask.linear.weights, mask.linear.bias, mask.units.bias, mask.gain):
+            part[:] = True
         if self.integrates:
             mask.linear.weights[:, 0] = mask.linear.weights[self.hidden_size :] = False
         return mask
 
     def decayed(self) -> Any:
-        nothing = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), self)
-        weights = nothing.units.weights | self.sees[None, :]
-        readout = nothing.readout | (self.rates != 0)[:, None]
-        return replace(nothing, units=Layer(weights, nothing.units.bias), readout=readout)
+        mask = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), self)
+        mask.units.weights[:], mask.readout[:] = self.sees[None, :], (self.rates != 0)[:, None]
+        return mask
 
     def resized(self, order: int, units: int) -> Self:
         """With padding added after the states and the units, or the last of them cut off."""
@@ -160,6 +160,7 @@ class StateSpace(Cell):
             linear=Layer(states(self.linear.weights, 0, 1), states(self.linear.bias, 0)),
             units=Layer(net(states(self.units.weights, 1), 0), net(self.units.bias, 0)),
             readout=net(states(self.readout, 0), 1),
+            kinks=None if self.kinks is None else net(self.kinks, 0),
             gain=states(self.gain, 0),
             rates=states(self.rates, 0),
             sees=states(self.sees, 0),
@@ -181,4 +182,5 @@ class StateSpace(Cell):
         both = jnp.concatenate([state, x])
         if not self.readout.size:
             return self.linear(both)
-        return self.linear(both) + self.rates * (self.readout @ jnp.tanh(self.units(both)))
+        net = self.readout @ activation(self.units(both), self.kinks)
+        return self.linear(both) + self.rates * net

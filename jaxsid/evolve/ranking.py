@@ -6,9 +6,11 @@ violation wins, and objectives decide between feasible rows only.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from jaxsid.errors import InputError
@@ -19,6 +21,7 @@ Violation = Float[ArrayLike, " pop"] | None
 
 # Pairs compared at once. It bounds the memory needed beyond the packed matrix.
 _BLOCK_PAIRS = 2**26
+_FEWEST_TO_SWEEP = 512
 
 
 def as_floats(values: ArrayLike) -> Array:
@@ -101,18 +104,11 @@ def front_rank(
     objectives, violation, finite = checked(objectives, violation)
     size = len(finite)
     feasible = finite if violation is None else finite & (violation == 0)
-    dominators = _dominators(objectives, None, feasible)
-
-    def unfinished(carry: tuple[Array, Array]) -> Array:
-        left, _ = carry
-        return left.any() & ((feasible & ~left).sum() < (size if enough is None else enough))
-
-    def peel(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        left, rank = carry
-        left = jnp.bitwise_or.reduce(dominators & arrays.pack(left)[:, None], axis=0) != 0
-        return left, rank + left.astype(jnp.int32)
-
-    _, rank = jax.lax.while_loop(unfinished, peel, (feasible, feasible.astype(jnp.int32)))
+    arguments = objectives, feasible, jnp.asarray(size if enough is None else enough, jnp.int32)
+    if objectives.shape[1] == 2 and size > _FEWEST_TO_SWEEP:
+        rank = jax.lax.platform_dependent(*arguments, cpu=_swept, default=_peeled)
+    else:
+        rank = _peeled(*arguments)
     if violation is not None:
         # Each level of violation is a front of its own: counting them spares a pass for each.
         level = jnp.where(finite, violation, 0)
@@ -121,6 +117,50 @@ def front_rank(
         behind = arrays.unsort(jnp.cumsum(rises, dtype=jnp.int32), order)
         rank = jnp.where(feasible, rank, rank.max() + behind)
     return jnp.where(finite, rank, size + 1)
+
+
+def _peeled(objectives: Array, feasible: Array, enough: Array) -> Int[Array, " pop"]:
+    """Front after front, from all pairs. A row that is not feasible gets 0."""
+    dominators = _dominators(objectives, None, feasible)
+
+    def unfinished(carry: tuple[Array, Array]) -> Array:
+        left, _ = carry
+        return left.any() & ((feasible & ~left).sum() < enough)
+
+    def peel(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, rank = carry
+        left = jnp.bitwise_or.reduce(dominators & arrays.pack(left)[:, None], axis=0) != 0
+        return left, rank + left.astype(jnp.int32)
+
+    return jax.lax.while_loop(unfinished, peel, (feasible, feasible.astype(jnp.int32)))[1]
+
+
+def _swept(objectives: Array, feasible: Array, enough: Array) -> Int[Array, " pop"]:
+    """The same for two objectives, in one sequential sweep along the first.
+
+    Each front's latest row has its least second objective, and those rise from front to front. So
+    a row's front is found by bisection.
+    """
+    size, bits = len(feasible), len(feasible).bit_length()
+    first, second = (jnp.where(feasible, column, jnp.inf) for column in objectives.T)
+    order = arrays.order_by(first, second)
+    first, second = first[order], second[order]
+    copy = jnp.pad((first[1:] == first[:-1]) & (second[1:] == second[:-1]), (1, 0))
+
+    def place(carry: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[Any, Array]:
+        (least, previous), (value, repeats) = carry, row
+        front = jnp.uint32(0)
+        for step in 2 ** np.arange(bits, dtype=np.uint32)[::-1]:
+            probed = jax.lax.dynamic_index_in_dim(least, front + step - 1, keepdims=False)
+            front = jnp.where(probed <= value, front + step, front)
+        front = jnp.where(repeats, previous, front)
+        return (jax.lax.dynamic_update_index_in_dim(least, value, front, 0), front), front
+
+    start = jnp.full(2**bits, jnp.inf, second.dtype), jnp.uint32(0)
+    fronts = jax.lax.scan(place, start, (second, copy))[1].astype(jnp.int32)
+    rank = jnp.where(feasible, arrays.unsort(fronts, order) + 1, 0)
+    sizes = jnp.zeros(size + 1, jnp.int32).at[rank].add(feasible.astype(jnp.int32))
+    return jnp.minimum(rank, 1 + (jnp.cumsum(sizes) < enough).sum(dtype=jnp.int32))
 
 
 def distinct(objectives: Array, violation: Array | None, finite: Array) -> Bool[Array, " pop"]:

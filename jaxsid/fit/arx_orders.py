@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int
 
 from jaxsid import limits
-from jaxsid.data import Data
+from jaxsid.data import Data, check_data
 from jaxsid.errors import InputError
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.least_squares import check_rows
@@ -135,8 +135,7 @@ def search_arx_orders(
     if criterion not in ("validation", "aic", "mdl"):
         raise InputError(f"the criterion is 'validation', 'aic' or 'mdl', not {criterion!r}")
     for given in (data, data if validation is None else validation):
-        if not isinstance(given, Data):
-            raise InputError(f"a jaxsid.Data is expected, not {type(given).__name__}")
+        check_data(given)
     if criterion == "validation" and validation is None:
         raise InputError("ranking by validation loss needs validation data")
     inputs, outputs = len(data.inputs), len(data.outputs)

@@ -2,10 +2,12 @@
 
 import itertools
 import warnings
+from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxsid.data import Data
+from jaxsid.data import Data, check_data
 from jaxsid.errors import DataWarning, InputError
 from jaxsid.lags import Lags, Regressors
 
@@ -14,8 +16,7 @@ _SCREEN_ROWS = 4096
 
 def regressors_for(data: Data, lags: Lags, warmup: int | None = None) -> Regressors:
     """The table of `lags` on `data`, after the checks that all families share."""
-    if not isinstance(data, Data):
-        raise InputError(f"a jaxsid.Data is expected, not {type(data).__name__}")
+    check_data(data)
     if not isinstance(lags, Lags):
         raise InputError(f"a jaxsid.Lags is expected, not {type(lags).__name__}")
     table = lags.regressors(len(data.inputs), len(data.outputs))
@@ -28,6 +29,11 @@ def regressors_for(data: Data, lags: Lags, warmup: int | None = None) -> Regress
         if index in table.u.channel:
             warnings.warn(problem, DataWarning, stacklevel=3)
     return table
+
+
+def check_mesh(mesh: Any) -> None:
+    if mesh is not None and not isinstance(mesh, Mesh):
+        raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
 
 
 def uninformative_inputs(data: Data) -> dict[int, str]:

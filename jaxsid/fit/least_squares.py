@@ -16,8 +16,10 @@ from jaxtyping import Array, Float
 
 from jaxsid.data import Data
 from jaxsid.errors import InputError
+from jaxsid.fit.checks import check_mesh
 from jaxsid.lags import Regressors
 from jaxsid.model.scaling import Scaling
+from jaxsid.parallel import one_blas_thread
 from jaxsid.precision import kernel, pad_axis
 
 Design = Callable[[Float[Array, "rows regressors"]], Float[Array, "rows features"]]
@@ -93,8 +95,8 @@ def triangle(
     design: Design, stream: Iterable[Block], mesh: Mesh | None = None
 ) -> tuple[Float[np.ndarray, "all all"], float]:
     """The R of `gram`'s `RᵀR`, by QR, which does not square the condition number."""
-    # The blocks are too small for BLAS's threads, which spin while they wait for a core.
-    with _blas().limit(limits=1, user_api="blas"):
+    # The blocks are too small for more threads.
+    with one_blas_thread():
         return fold(_extend_triangle, design, stream, mesh)
 
 
@@ -119,14 +121,6 @@ def weighted_columns(design: Design, block: Block) -> Float[Array, "rows all"]:
     # Built a column at a time, which vectorises; the kernels' own transposes cancel this one.
     stacked = jnp.concatenate([design(block.x).T, block.y.T])
     return (stacked * jnp.sqrt(block.weight)[None, :]).T
-
-
-@functools.cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (its LAPACK is the one that JAX calls)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def _as_block(buffer: np.ndarray, filled: int, regressors: int) -> Block:
@@ -191,8 +185,7 @@ def fold(
     `total` is None at the start. Blocks are summarised on the device and merged on the host, in
     float64, so rounding does not grow with the length of the records.
     """
-    if mesh is not None and not isinstance(mesh, Mesh):
-        raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
+    check_mesh(mesh)
 
     def merged(total: np.ndarray | None, pending: Array) -> np.ndarray:
         parts = [*np.asarray(pending, float), *([] if total is None else [total])]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxsid import limits
 from jaxsid.cells.mlp import MLP, Layer
@@ -72,16 +73,21 @@ def state_space(
 
 
 def with_more_units(
-    cell: StateSpace, count: int, generator: np.random.Generator, steepness: float = 1.0
+    cell: StateSpace,
+    count: int,
+    generator: np.random.Generator,
+    steepness: float = 1.0,
+    kinks: Bool[np.ndarray, " units"] | None = None,
 ) -> StateSpace:
-    """The same function with more units, whose output weights are zero."""
+    """The same function with more units, whose output weights are zero. `kinks` is for all."""
     new = random_layer(len(cell.sees), count, generator)
     steepness *= np.sqrt(len(cell.sees) / cell.sees.sum())
     new = Layer(steepness * new.weights * cell.sees, max(steepness, 1) * new.bias)
     units = Layer(
         np.vstack([cell.units.weights, new.weights]), np.concatenate([cell.units.bias, new.bias])
     )
-    return replace(cell, units=units, readout=np.pad(cell.readout, [(0, 0), (0, count)]))
+    readout = np.pad(cell.readout, [(0, 0), (0, count)])
+    return replace(cell, units=units, readout=readout, kinks=kinks)
 
 
 def random_layer(inputs: int, units: int, generator: np.random.Generator) -> Layer:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxsid import limits
 from jaxsid.cells.mlp import Layer
 from jaxsid.cells.state_space import Prior, StateSpace
-from jaxsid.data import Data, Record
+from jaxsid.data import Data, interpolated
 from jaxsid.fit.least_squares import blocks, check_rows, triangle
 from jaxsid.lags import Regressors, Taps
 from jaxsid.model.scaling import Scaling
@@ -117,21 +117,6 @@ def whitened(
         rates=np.concatenate([np.sqrt(speeds.clip(1e-12, 1)), cell.rates[order:]]),
         prior=Prior(np.zeros(order), np.eye(order), cell.prior.noise),
     )
-
-
-def interpolated(data: Data) -> Data:
-    """Records with their gaps bridged by straight lines: good enough to find a start from."""
-    if not data.missing:
-        return data
-
-    def bridged(signal: np.ndarray) -> np.ndarray:
-        filled, rows = signal.copy(), np.arange(len(signal))
-        for column in filled.T:
-            if (present := ~np.isnan(column)).any():
-                column[:] = np.interp(rows, rows[present], column[present])
-        return filled
-
-    return data.with_records([Record(*map(bridged, record)) for record in data.records])
 
 
 def _with_constant(x: Float[Array, "rows regressors"]) -> Float[Array, "rows features"]:

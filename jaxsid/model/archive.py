@@ -10,7 +10,7 @@ from jaxsid import limits
 from jaxsid.atomic import StrPath, write_atomically
 from jaxsid.errors import InputError
 
-VERSION = 1
+VERSION = 2
 _HEADER, _TREE, _ARRAYS = "header.json", "tree.json", "arrays.bin"
 _WHOLE, _TEXT = "bytes of model file", "bytes of JSON in a model file"
 
@@ -64,7 +64,7 @@ def _unpack(archive: zipfile.ZipFile) -> tuple[bytes, bytes]:
             "jaxsid reads; upgrade jaxsid"
         )
     tree, arrays = _read(archive, _TREE), _read(archive, _ARRAYS)
-    if header["version"] != VERSION or header["sha256"] != _digest(tree, arrays):
+    if header["version"] not in range(1, VERSION + 1) or header["sha256"] != _digest(tree, arrays):
         raise InputError("it was edited or damaged: its contents do not match their checksum")
     return tree, arrays
 

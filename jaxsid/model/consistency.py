@@ -77,6 +77,8 @@ def _check_model(model: Model) -> None:
     _check_taps(table.y, outputs, 1, model.y_reach)
     limits.check("regressors", table.size)
     _expect(table.reaches is None or _is_array(table.reaches, "b", outputs, table.size), "the lags")
+    if (rails := model.rails) is not None:
+        _expect(_is_array(rails, "f", 2, outputs) and (rails[0] < rails[1]).all(), "the rails")
     _expect(isinstance(model.cell, Cell), "the cell")
     # The padded cell is the one that runs, and a set's members share a few traces of it.
     _check_cell(model.cell.padded(), table.size, outputs)

@@ -25,9 +25,10 @@ class Ensemble(AbstractModel):
     weights: Float[Any, "members outputs"]
     info: Info = eqx.field(static=True)
 
-    def __init__(self, members: Sequence[AbstractModel], weights: Any = None) -> None:
+    def __init__(self, members: Sequence[Any], weights: Any = None) -> None:
         if not members:
             raise InputError("an ensemble needs at least one member")
+        members = [as_model(member) for member in members]
         first, count = members[0], len(members)
         if any((m.inputs, m.outputs) != (first.inputs, first.outputs) for m in members):
             raise InputError("the members of an ensemble must have the same channels")

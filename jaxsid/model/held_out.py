@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data, Record
+from jaxsid.data import Data, Record, with_channels
 from jaxsid.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
@@ -46,7 +46,7 @@ def pooled_errors(
     for given, data in folds:
         model = as_model(given)
         lead = resolve_warmup([model], warmup)
-        for record in data.aligned_to(model.channels).records:
+        for record in with_channels(data, model.channels).records:
             for stretch in stretches_of(model, record, lead):
                 end = min(stretch.end, stretch.begin + _FREE_RUN_ROWS)
                 whole.append(_Piece(model, record, stretch._replace(end=end)))

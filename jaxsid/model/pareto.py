@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Channels, Data
+from jaxsid.data import Channels, Data, with_channels
 from jaxsid.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble
@@ -164,7 +164,7 @@ def fit_weights(
     members: Sequence[AbstractModel], data: Data, horizon: Horizon = "free"
 ) -> Float[np.ndarray, " members"]:
     """The weights of least squared error on `data`, outputs counting equally."""
-    data = data.aligned_to(members[0].channels)
+    data = with_channels(data, members[0].channels)
     warmup = resolve_warmup(members, None)
     runs = [run_records(member, data, horizon, warmup) for member in members]
     measured = np.concatenate([record.y for record in data.records])

@@ -151,6 +151,17 @@ def run_records(model: AbstractModel, data: Data, horizon: Horizon, warmup: int)
     return runs
 
 
+@np.errstate(over="ignore")
+def record_errors(
+    model: AbstractModel, data: Data, horizon: Horizon, warmup: int
+) -> Float[np.ndarray, "rows outputs"]:
+    """Predicted minus measured, records end to end. NaN is unscored, and infinity diverged."""
+    runs = run_records(model, data, horizon, warmup)
+    y, predicted = map(np.concatenate, zip(*runs, strict=True))
+    errors = np.where(np.isfinite(y), y, np.inf) - np.vstack([each.y for each in data.records])
+    return np.where(predicted[:, None], errors, np.nan)
+
+
 def first_divergence(runs: Sequence[Run]) -> Divergence | None:
     for index, run in enumerate(runs):
         lost = run.predicted & ~np.isfinite(run.y).all(axis=1)

@@ -30,6 +30,7 @@ class Model(AbstractModel):
 
     `lags` is a `Lags` or a ready table. Channel counts come from `scaling` if it is given, and
     else from `inputs` and `outputs`, with no scaling. `Model.for_data` takes both from records.
+    `rails` are the least and the greatest value of each output, in the user's units, if it has any.
     """
 
     cell: Cell
@@ -38,6 +39,7 @@ class Model(AbstractModel):
     u_reach: int = eqx.field(static=True)
     y_reach: int = eqx.field(static=True)
     info: Info = eqx.field(static=True)
+    rails: Float[Any, "2 outputs"] | None = None
 
     def __init__(
         self,
@@ -48,8 +50,9 @@ class Model(AbstractModel):
         *,
         inputs: int = 1,
         outputs: int = 1,
+        rails: Float[Any, "2 outputs"] | None = None,
     ) -> None:
-        self.cell = cell
+        self.cell, self.rails = cell, rails
         self.scaling = Scaling.identity(inputs, outputs) if scaling is None else scaling
         counts = len(self.scaling.u_scale), len(self.scaling.y_scale)
         self.regressors = lags.regressors(*counts) if isinstance(lags, Lags) else lags
@@ -89,7 +92,8 @@ class Model(AbstractModel):
             if len(taps.lag)
             for low, high in [(int(taps.lag.min()), taps.reach)]
         ]
-        return ", ".join(filter(None, [self.cell.structure, *spans]))
+        railed = "railed" * (self.rails is not None)
+        return ", ".join(filter(None, [self.cell.structure, *spans, railed]))
 
     def numerics(self) -> Self:
         # A caller who differentiates by the whole model must not train its scaling.
@@ -100,7 +104,7 @@ class Model(AbstractModel):
         """The model without padding or unused regressors, so that it needs the least history."""
         cell, kept = self.cell.trimmed()
         table = self.regressors if kept is None else self.regressors.keep(kept)
-        return Model(cell, table, self.scaling, self.info)
+        return Model(cell, table, self.scaling, self.info, rails=self.rails)
 
     def start(self, u: Float[Array, "time inputs"], y: Float[Array, "time outputs"]) -> State:
         reach = self.reach
@@ -142,9 +146,9 @@ class Model(AbstractModel):
         """The scaled prediction. Each output sees only the regressors that reach it."""
         reaches = self.regressors.reaches
         if reaches is None:
-            return self.cell.output(hidden, x)
+            return self._railed(self.cell.output(hidden, x))
         seen = jnp.where(reaches, x[None, :], 0)
-        return jnp.diagonal(jax.vmap(self.cell.output, (None, 0))(hidden, seen))
+        return self._railed(jnp.diagonal(jax.vmap(self.cell.output, (None, 0))(hidden, seen)))
 
     def react(
         self, hidden: Hidden, x: RegressorVector, y: Outputs, measured: Bool[Array, " outputs"]
@@ -153,10 +157,19 @@ class Model(AbstractModel):
         # Both branches of a `where` get a gradient, so a missing sample must not stay NaN.
         y = jnp.where(measured, y, 0)
         if self.cell.hidden_size:
-            predicted, hidden = self.cell.react(hidden, x, lambda p: jnp.where(measured, y - p, 0))
+            predicted, hidden = self.cell.react(
+                hidden, x, lambda own: jnp.where(measured, y - self._railed(own), 0)
+            )
+            predicted = self._railed(predicted)
         else:
             predicted = self.respond(hidden, x)
         return predicted, jnp.where(measured, y, predicted), hidden
+
+    def _railed(self, predicted: Outputs) -> Outputs:
+        if self.rails is None:
+            return predicted
+        low, high = self.scaling.scale_y(jax.lax.stop_gradient(self.rails))
+        return jnp.where(predicted < low, low, jnp.where(predicted > high, high, predicted))
 
     def _with_present(self, state: State, u: Array) -> Float[Array, "past inputs"]:
         return jnp.concatenate([self.scaling.scale_u(u)[None], state.u])

@@ -14,6 +14,9 @@ from jaxsid.errors import InputError
 from jaxsid.model.files import load_tree, save_tree
 from jaxsid.model.single import Model
 
+# Raise it with any change to the candidates or their training, so that no search mixes the two.
+_SEARCH_VERSION = 2
+
 
 class Checkpoint:
     """Results by label. Without a path it stores nothing."""
@@ -23,7 +26,7 @@ class Checkpoint:
         if path is None:
             return
         check_writable(path)
-        digest = hashlib.sha256(repr(options).encode())
+        digest = hashlib.sha256(repr((_SEARCH_VERSION, options)).encode())
         for signal in jax.tree.leaves(records):
             digest.update(repr(signal.shape).encode() + signal.tobytes())
         self._search = digest.hexdigest()
@@ -31,8 +34,8 @@ class Checkpoint:
             stored = load_tree(path)
             if not isinstance(stored, dict) or stored.get("search") != self._search:
                 raise InputError(
-                    f"{path} is not a checkpoint of a search on these data with these options; "
-                    "name another file, or delete it to start afresh"
+                    f"{path} is not a checkpoint of a search on these data with these options, "
+                    "by this version of jaxsid; name another file, or delete it to start afresh"
                 )
             self._results = stored["results"]
 

@@ -31,7 +31,8 @@ class Effort:
     starts: int
     most_units: int
     most_members: int
-    refit: Round
+    refit_steps: int
+    refit_rows: int
     wide: bool
 
 
@@ -43,7 +44,8 @@ EFFORTS = {
         starts=1,
         most_units=8,
         most_members=6,
-        refit=Round(6, 0, None, 30_000),
+        refit_steps=6,
+        refit_rows=30_000,
         wide=False,
     ),
     "normal": Effort(
@@ -59,8 +61,9 @@ EFFORTS = {
         folds=4,
         starts=3,
         most_units=16,
-        most_members=16,
-        refit=Round(12, 0, None, 100_000),
+        most_members=24,
+        refit_steps=12,
+        refit_rows=100_000,
         wide=True,
     ),
     "thorough": Effort(
@@ -78,7 +81,8 @@ EFFORTS = {
         starts=12,
         most_units=32,
         most_members=48,
-        refit=Round(25, 0, None, 300_000),
+        refit_steps=25,
+        refit_rows=300_000,
         wide=True,
     ),
 }

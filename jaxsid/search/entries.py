@@ -3,42 +3,69 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxsid.data import Data
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.prediction import run_records
+from jaxsid.model.prediction import record_errors
 from jaxsid.model.single import Model
+from jaxsid.search.effort import Round
 from jaxsid.search.setting import Setting
 
 Errors = Float[np.ndarray, "rows outputs"]
 
+Kind = Literal[
+    "constant", "arx", "polynomial", "rbf", "linear", "state-space", "mlp", "rmlp", "own"
+]
+LINEAR: tuple[Kind, ...] = "constant", "arx", "linear"
+
 # Errors below this part of the output's spread are rounding, and count as equal.
 EXACT = 1e-6
+_FAILED = 1.5
 
 
 @dataclass(eq=False)
 class Entry:
-    """`models` and `anchors` have one per fold. `lineage` names the start that it grew from.
+    """By fold: the `models`, their held-out errors, their `fitted` RMSE and their `anchors`.
 
-    `build` makes the same fit on other data, and is None once training has moved the models:
-    they then go on from where they are, with `decay` towards their `anchors`, at `horizon`.
+    `lineage` names the start that it grew from. A `kind` may come in several `form`s, and its
+    `favoured` starts train first. `build` makes the same fit on other data. Models that have been
+    through a `round` of training go on from where they are instead, at `horizon`.
     """
 
     lineage: str
+    kind: Kind
     models: Sequence[Model]
-    errors: Errors
-    build: Callable[[Data], Model] | None
+    by_fold: Sequence[Errors]
+    fitted: Sequence[Float[np.ndarray, " outputs"]]
+    build: Callable[[Data], Model]
     anchors: Sequence[Model]
-    decay: float = 0.0
+    round: Round | None = None
     horizon: object = "free"
     as_family: Callable[[Model], Model] = Model.trimmed
+    form: str = ""
+    favoured: bool = False
 
     @property
-    def kind(self) -> str:
-        return self.lineage.split()[0]
+    def errors(self) -> Errors:
+        return np.vstack(self.by_fold)
+
+    @functools.cached_property
+    def typical(self) -> Float[np.ndarray, " outputs"]:
+        """The geometric mean over folds of the held-out RMSE. One failed fold is not fatal."""
+        errors = np.array([rmse(each) for each in self.by_fold])
+        return _geometric_mean(np.minimum(errors, _FAILED) if len(errors) > 1 else errors)
+
+    @functools.cached_property
+    def promise(self) -> float:
+        """Held-out and fitted errors together.
+
+        A fold that lacks a rare event punishes the very models that could learn it from all rows.
+        """
+        return float(_geometric_mean(self.typical**0.6 * _geometric_mean(self.fitted) ** 0.4))
 
     @functools.cached_property
     def error(self) -> float:
@@ -49,14 +76,19 @@ class Entry:
         return max(self.as_family(model).parameter_count for model in self.models)
 
 
+@np.errstate(over="ignore")
 def errors_of(model: AbstractModel, data: Data, setting: Setting) -> Errors:
     """Errors over the outputs' spreads, per measured row. Unscored is NaN, diverged infinite."""
-    runs = run_records(model, data, setting.horizon, setting.warmup)
-    y, measured = (np.concatenate([each.y for each in parts]) for parts in (runs, data.records))
-    predicted = np.concatenate([run.predicted for run in runs])
-    with np.errstate(over="ignore"):
-        errors = (np.where(np.isnan(y), np.inf, y) - measured) / setting.spread
-    return np.where(predicted[:, None], errors, np.nan)[~np.isnan(measured).all(axis=1)]
+    errors = record_errors(model, data, setting.horizon, setting.warmup) / setting.spread
+    return errors[~np.isnan(np.vstack([record.y for record in data.records])).all(axis=1)]
+
+
+def judge(
+    model: Model, fold: int, setting: Setting
+) -> tuple[Errors, Float[np.ndarray, " outputs"]]:
+    """A fold's model's held-out errors, and its RMSE on the rows that it was fitted to."""
+    fitted = rmse(errors_of(model, setting.samples[fold], setting))
+    return errors_of(model, setting.judged[fold], setting), fitted
 
 
 def correlation_time(errors: Errors) -> float:
@@ -76,6 +108,14 @@ def mean_squares(errors: Float[np.ndarray, "*models rows outputs"]) -> np.ndarra
     )
 
 
+def rmse(errors: Errors) -> Float[np.ndarray, " outputs"]:
+    return np.sqrt(mean_squares(errors))
+
+
 def overall(errors: Errors) -> float:
     """The geometric mean over outputs of the RMSE, so that outputs count equally."""
-    return float(np.exp(np.log(mean_squares(errors)).mean() / 2))
+    return float(_geometric_mean(rmse(errors)))
+
+
+def _geometric_mean(values: Any) -> Any:
+    return np.exp(np.log(values).mean(axis=0))

@@ -5,15 +5,15 @@ import warnings
 import numpy as np
 
 from jaxsid.analysis.transfer import poles
-from jaxsid.data import Data
+from jaxsid.data import Data, interpolated
 from jaxsid.errors import DataWarning, InputError
 from jaxsid.fit.arx import least_squares_arx
 from jaxsid.fit.checks import regressors_for, uninformative_inputs
-from jaxsid.fit.subspace import interpolated
 from jaxsid.lags import Lags
 from jaxsid.model.scaling import Scaling, channel_values
 from jaxsid.search.feedback import excitation
 from jaxsid.search.folds import Fold, at_most, make_folds
+from jaxsid.search.rails import find_rails
 from jaxsid.search.setting import Setting
 from jaxsid.search.spikes import without_spikes
 from jaxsid.search.structure import find_delays
@@ -39,13 +39,18 @@ def examine(
     rows = max(len(record.y) for record in data.records)
     most_history = min(warmup or rows, rows // 2, len(data) // 5)
     if lags is None:
-        earliest, looped = _earliest_lags(setting, sample, direct)
+        earliest = _earliest_lags(setting, sample, direct)
         _set_delays(setting, sample, earliest, most_history)
         affordable = len(data) // (15 * (len(data.inputs) + len(data.outputs)))
         setting.longest, reach = int(np.clip(affordable, 2, _LONGEST_LAGS)), 1
     else:
-        setting.lags = table = regressors_for(data, lags, warmup)
-        _, looped = _earliest_lags(setting, sample, bool((table.u.lag == 0).any()))
+        table = regressors_for(data, lags, warmup)
+        if direct is False:
+            table = table.keep(np.concatenate([table.y.lag, table.u.lag]) > 0)
+            if not table.size:
+                raise InputError("the lags hold only u(t), which direct=False bars")
+        setting.lags = table
+        _earliest_lags(setting, sample, bool((table.u.lag == 0).any()))
         channels = np.unique(table.u.channel).tolist()
         setting.delays = {i: int(table.u.lag[table.u.channel == i].min()) for i in channels}
         setting.early, setting.longest, reach = setting.delays, table.reach + 1, table.reach
@@ -57,7 +62,7 @@ def examine(
         # Only the one-step error of a small model has a chance of describing the plant here.
         setting.horizon, setting.longest = 1, 2
         setting.families = ["arx"] if "arx" in setting.families else setting.families
-    elif looped:
+    elif setting.looped:
         _allow_for_instability(setting, sample)
     if validation is None:
         setting.folds = make_folds(data, setting.effort.folds, setting.warmup)
@@ -77,6 +82,12 @@ def _cleaned(setting: Setting) -> Data:
     if spikes:
         setting.notes.append(f"Output samples left out as spikes: {spikes}.")
         setting.spread = Scaling.of(setting.data).y_scale
+    setting.rails = find_rails(setting.data)
+    for name, own in zip(
+        setting.data.outputs, () if setting.rails is None else setting.rails.T, strict=False
+    ):
+        if found := " and ".join(f"{rail:g}" for rail in own[np.isfinite(own)]):
+            setting.notes.append(f"{name!r} stops at {found}, and so do the nonlinear models.")
     return setting.data
 
 
@@ -87,11 +98,9 @@ def _set_delays(setting: Setting, sample: Data, earliest: dict[int, int], longes
         setting.notes.append(f"No effect of {', '.join(idle)} was found, so no model uses it.")
 
 
-def _earliest_lags(
-    setting: Setting, sample: Data, direct: bool | None
-) -> tuple[dict[int, int], bool]:
-    """For each input that varies on its own, 0 or 1; and whether any may be under feedback."""
-    useless, earliest, looped = uninformative_inputs(setting.data), {}, False
+def _earliest_lags(setting: Setting, sample: Data, direct: bool | None) -> dict[int, int]:
+    """For each input that varies on its own, 0 or 1. What the inputs show goes in the setting."""
+    useless, earliest = uninformative_inputs(setting.data), {}
     for problem in useless.values() if setting.lags is None else ():
         warnings.warn(f"{problem}; it is not used", DataWarning, stacklevel=4)
     for index, name in enumerate(sample.inputs):
@@ -99,7 +108,7 @@ def _earliest_lags(
             continue
         found = excitation(sample, index)
         earliest[index] = int(not (found.open_loop if direct is None else direct))
-        looped |= not found.open_loop
+        setting.looped |= not found.open_loop
         if found.determined and not direct:
             setting.identifiable = False
             setting.notes.append(
@@ -118,7 +127,7 @@ def _earliest_lags(
                 f"Feedback to {name!r} cannot be ruled out, so no model has a direct term from "
                 "it; direct=True (--direct) allows one."
             )
-    return earliest, looped
+    return earliest
 
 
 def _allow_for_instability(setting: Setting, sample: Data) -> None:

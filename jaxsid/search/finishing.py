@@ -1,7 +1,6 @@
 """The chosen entries, refitted on all the data, as a Pareto set."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.single import Model
 from jaxsid.parallel import in_threads
 from jaxsid.search import choice
-from jaxsid.search.entries import EXACT, Entry, Errors, errors_of, overall
+from jaxsid.search.committee import Committee, Seat, committee
+from jaxsid.search.entries import EXACT, LINEAR, Entry, Errors, overall
 from jaxsid.search.folds import at_most
 from jaxsid.search.refining import refine
 from jaxsid.search.safety import Trial
@@ -26,6 +26,7 @@ from jaxsid.search.setting import Setting
 _CREDIBLE = 0.7
 # Models with fewer parameters than this end up alike whichever fold they come from.
 _VARIABLE_SIZE = 25
+_REFIT_SLACK = 0.05
 
 
 class _Member(NamedTuple):
@@ -37,29 +38,41 @@ class _Member(NamedTuple):
 
 
 def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
-    linear = [e for e in pool if e.kind in ("arx", "linear") and e.error < _CREDIBLE]
+    linear = [e for e in pool if e.kind in LINEAR and e.error < _CREDIBLE]
     trial = Trial(setting, [e.models[0] for e in sorted(linear, key=lambda e: e.error)[:5]])
 
-    @functools.cache
     def is_safe(entry: Entry) -> bool:
         # An exact model is the plant, however that behaves.
-        return setting.unstable or entry.error < 2 * EXACT or all(map(trial.passes, entry.models))
+        return entry.error < 2 * EXACT or all(map(trial.passes, entry.models))
 
-    @functools.cache
-    def final(job: tuple[Entry, int]) -> Model:
-        return _final(*job, setting, trial, refit)
+    def best_seat(entry: Entry) -> Seat:
+        return Seat(entry, int(np.argmin([np.log(trial.fit(m)).sum() for m in entry.models])))
 
     entries = choice.front(pool, is_safe)
     if not entries:
         raise InputError("no model can be fitted within the limits given")
-    blended = _blended(setting, pool, is_safe, final, trial, entries[-1])
-    least = (blended or entries[-1]).errors
-    best = next((entry for entry in entries if choice.within_noise(entry.errors, least)), None)
+    rival = entries[-1]
+    combines = setting.identifiable and rival.error > 2 * EXACT
+    board = committee(setting, pool, trial, rival.errors) if combines else None
+    least = board.errors if board else rival.errors
+    # A linear model is the simpler one whatever its size, and it extrapolates.
+    simplest = [*choice.front([e for e in pool if e.kind in LINEAR], is_safe), *entries]
+    best = next((entry for entry in simplest if choice.within_noise(entry.errors, least)), None)
+    if best and best not in entries:
+        entries = choice.front([e for e in pool if not choice.dominates(e, best)], is_safe)
     entries = choice.thinned(entries, best, 8 if setting.effort.wide else 4)
     entries = [entry for entry in entries if entry.kind != "constant" or entry is best]
-    singles = in_threads(lambda entry: entry.as_family(final((entry, 0))), entries)
-    members = [_Member(m, e.models, e.errors) for m, e in zip(singles, entries, strict=True)]
-    members += [blended] if blended else []
+    singles = [best_seat(entry) for entry in entries]
+    # Networks differ from fold to fold, and averaging over that is part of the gain.
+    seats = [
+        seat if seat.entry.size > _VARIABLE_SIZE and seat.entry.round else best_seat(seat.entry)
+        for seat in (board.seats if board else [])
+    ]
+    jobs = list(dict.fromkeys(singles + seats))
+    done = in_threads(lambda seat: _final(seat, setting, trial, refit), jobs)
+    finals = {seat: seat.entry.as_family(model) for seat, model in zip(jobs, done, strict=True)}
+    members = [_Member(finals[seat], seat.entry.models, seat.entry.errors) for seat in singles]
+    members += [_ensemble(board, seats, finals)] if board else []
     chosen = members[entries.index(best) if best else -1]
     if any(e.kind == "constant" and overall(chosen.errors) > 0.97 * e.error for e in pool):
         hint = " Try a short horizon." * (setting.horizon == "free")
@@ -67,57 +80,37 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
     return _as_set(members, chosen, setting)
 
 
-def _blended(
-    setting: Setting,
-    pool: Sequence[Entry],
-    is_safe: Callable[[Entry], bool],
-    final: Callable[[tuple[Entry, int]], Model],
-    trial: Trial,
-    rival: Entry,
-) -> _Member | None:
-    """The ensemble, if there is one that beats the best single model within the limits."""
-    entries, weights = choice.blend(pool, is_safe)
-    errors = np.einsum("mo,mro->ro", weights, [entry.errors for entry in entries])
-    room = setting.most_parameters // sum(entry.size for entry in entries)
-    if (
-        len(entries) < 2
-        or room < 1
-        or not overall(errors) < rival.error
-        or not setting.identifiable
-    ):
-        return None
-    # Networks differ from fold to fold, and averaging over that is part of the gain.
-    most = int(max(min(setting.effort.most_members // len(entries), len(setting.folds), room), 1))
-    copies = [most if e.size > _VARIABLE_SIZE and not e.build else 1 for e in entries]
-    jobs = [(e, rank) for e, count in zip(entries, copies, strict=True) for rank in range(count)]
-    models = list(in_threads(final, jobs))
-    shares = np.repeat(weights / np.array(copies)[:, None], copies, axis=0)
-    shares = shares if setting.unstable else trial.without_dissenters(models, shares)
-    members = [entry.as_family(model) for (entry, _), model in zip(jobs, models, strict=True)]
-    by_fold = [Ensemble(each, weights) for each in zip(*(e.models for e in entries), strict=True)]
-    return _Member(Ensemble(members, shares), by_fold, errors)
+def _ensemble(board: Committee, seats: Sequence[Seat], finals: dict[Seat, Model]) -> _Member:
+    """`seats` stand in for the committee's own, and one that repeats adds up its weights."""
+    distinct = list(dict.fromkeys(seats))
+    weights = np.array([[own == seat for own in seats] for seat in distinct]) @ board.weights
+    judged = [entry.models[fold] for entry, fold in board.seats]
+    folds = range(len(seats[0].entry.models))
+    by_fold = [Ensemble(judged, board.weights_within(fold)) for fold in folds]
+    models = [finals[seat] for seat in distinct]
+    return _Member(Ensemble(models, weights) if models[1:] else models[0], by_fold, board.errors)
 
 
-def _final(entry: Entry, rank: int, setting: Setting, trial: Trial, refit: bool) -> Model:
-    """The entry's model of that rank among the folds, refitted unless that makes it worse."""
-    plan = setting.adapted(replace(setting.effort.refit, decay=entry.decay))
-    sample = at_most(setting.data, plan.rows)
-
-    def error(model: Model) -> float:
-        return overall(errors_of(model, sample, setting))
-
-    errors = [error(model) for model in entry.models]
-    fold = int(np.argsort(errors, kind="stable")[rank])
+def _final(seat: Seat, setting: Setting, trial: Trial, refit: bool) -> Model:
+    """The seat's model, refitted on all the data unless that makes it worse."""
+    entry, fold = seat
     model = entry.models[fold]
     if not refit:
         return model
-    if entry.build:
+    sample = at_most(setting.data, setting.effort.refit_rows)
+    if entry.round is None:
         again = entry.build(sample)
     else:
+        plan = replace(entry.round, steps=setting.effort.refit_steps, rows=len(sample))
+        if len(setting.folds) > 1:
+            # On short records, chunks and few steps are part of what kept a model smooth.
+            plan = replace(plan, steps=min(plan.steps, entry.round.steps // 3))
+        else:
+            plan = setting.adapted(replace(plan, chunk=None))
         again = refine(model, entry.anchors[fold], sample, plan, entry.horizon, setting).model
-    excused = setting.unstable or entry.error < 2 * EXACT
-    sound = error(again) <= 1.05 * errors[fold] and (excused or trial.passes(again))
-    return again if sound else model
+    with np.errstate(all="ignore"):
+        no_worse = np.log(trial.fit(again) / trial.fit(model)).mean() <= _REFIT_SLACK
+    return again if no_worse and (entry.error < 2 * EXACT or trial.passes(again)) else model
 
 
 def _as_set(members: Sequence[_Member], chosen: _Member, setting: Setting) -> ParetoSet:

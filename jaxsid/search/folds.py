@@ -1,6 +1,7 @@
 """Contiguous blocks to validate on."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from jaxsid.data import Data, Record
 _SHORT_ROWS = 2500
 _HELD_OUT = ((0.375, 0.5), (0.875, 1.0))
 _MOST_HELD_OUT_ROWS = 20_000
-_SHORTEST_PERIOD, _REPEAT_TOLERANCE = 400, 2e-3
+# A controller that follows one trajectory again and again repeats itself only roughly.
+_SHORTEST_PERIOD, _REPEAT_TOLERANCE = 400, 0.05
 
 
 class Fold(NamedTuple):
@@ -30,20 +32,20 @@ class Fold(NamedTuple):
 
 
 def make_folds(data: Data, count: int, warmup: int) -> list[Fold]:
-    periods = data.with_records([part for record in data.records for part in _periods(record)])
-    records = periods.records
-    if len(periods) <= _SHORT_ROWS:
+    records, periods = zip(*map(_without_repeats, data.records), strict=True)
+    data = data.with_records(records)
+    if len(data) <= _SHORT_ROWS:
         spans = [((index / count, (index + 1) / count),) for index in range(count)]
     else:
         spans = [_HELD_OUT]
-    if len(records) >= 2 * count and len(periods) / len(records) < 20 * count + 4 * warmup:
+    if len(records) >= 2 * count and len(data) / len(records) < 20 * count + 4 * warmup:
         groups = [np.arange(len(records)) % count == index for index in range(len(spans))]
 
         def chosen(group: np.ndarray) -> Data:
             return data.with_records([records[index] for index in np.flatnonzero(group)])
 
         return [Fold(chosen(~held), chosen(held)) for held in groups]
-    return [_fold(periods, own, warmup) for own in spans]
+    return [_fold(data, periods, own, warmup) for own in spans]
 
 
 def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
@@ -60,15 +62,19 @@ def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
     return data.with_records([parts[int((i + 0.5) * len(parts) / count)] for i in range(count)])
 
 
-def _fold(data: Data, spans: tuple[tuple[float, float], ...], warmup: int) -> Fold:
-    """The same parts of every record are held out, so repeats of an experiment do not leak."""
+def _fold(
+    data: Data, periods: Sequence[int], spans: Sequence[tuple[float, float]], warmup: int
+) -> Fold:
+    """The same parts of every record and period are held out, so that repeats do not leak."""
     train, held_out, long_runs = [], [], []
-    for u, y in data.records:
+    for (u, y), period in zip(data.records, periods, strict=True):
         kept = 0
-        for span in spans:
-            first, end = (round(fraction * len(y)) for fraction in span)
+        for origin, span in itertools.product(range(0, len(y), period), spans):
+            first, end = (min(origin + round(fraction * period), len(y)) for fraction in span)
+            if first == end:
+                continue
             train.append(Record(u[kept:first], y[kept:first]))
-            lead, kept = max(first - _MOST_HELD_OUT_ROWS, 0), end
+            lead, kept = max(first - _MOST_HELD_OUT_ROWS, origin), end
             end = min(end, first + _MOST_HELD_OUT_ROWS)
             if first > lead + 2 * warmup and not np.isnan(u[lead:first]).any():
                 unseen = y[lead:end].copy()
@@ -79,22 +85,23 @@ def _fold(data: Data, spans: tuple[tuple[float, float], ...], warmup: int) -> Fo
         train.append(Record(u[kept:], y[kept:]))
     long_enough = [[part for part in parts if len(part.y) > warmup] for parts in (train, held_out)]
     fitted, judged = map(data.with_records, long_enough)
-    return Fold(fitted, at_most(judged, 2 * _MOST_HELD_OUT_ROWS, pieces=4), tuple(long_runs[:10]))
+    return Fold(
+        fitted,
+        at_most(judged, 2 * _MOST_HELD_OUT_ROWS, pieces=4),
+        tuple(long_runs[:: len(long_runs) // 10 + 1]),
+    )
 
 
-def _periods(record: Record) -> list[Record]:
-    """A record of a periodic input as one record per period, without the exact repeats."""
-    period = _period(record.u[: 2**18])
+def _without_repeats(record: Record) -> tuple[Record, int]:
+    """The record up to where it only repeats itself, and the period of its input or its length."""
+    y, period = record.y, _period(record.u[: 2**18])
     if period is None:
-        return [record]
-    parts = [Record(*(s[i : i + period] for s in record)) for i in range(0, len(record.y), period)]
-    tolerance = 1e-4 * np.nanstd(record.y, axis=0)
-    return parts[:1] + [
-        part
-        for last, part in itertools.pairwise(parts)
-        if len(part.y) > period // 2
-        and not (np.abs(part.y - last.y[: len(part.y)]) <= tolerance).all()
-    ]
+        return record, len(y)
+    both = np.hstack(record)
+    same = np.abs(both[period:] - both[:-period]) <= 1e-4 * np.nanstd(both, axis=0)
+    end = period + np.flatnonzero(~same.all(axis=1)).max(initial=-1) + 1
+    end += -end % period
+    return Record(record.u[:end], y[:end]), period
 
 
 def _period(u: np.ndarray) -> int | None:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Literal
 
-from threadpoolctl import threadpool_limits
-
-from jaxsid.data import Data
+from jaxsid.data import Data, check_data
 from jaxsid.errors import InputError, check_count
 from jaxsid.families import FAMILIES
 from jaxsid.lags import Lags
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import Horizon, check_horizon
+from jaxsid.parallel import one_blas_thread
 from jaxsid.precision import host_generator
 from jaxsid.progress import Progress, silent
 from jaxsid.search.checkpoint import Checkpoint
@@ -53,8 +52,9 @@ def identify(
 
     Ctrl-C returns the best found so far. The set's `notes` say what deserves a look.
     """
-    if not isinstance(data, Data):
-        raise InputError(f"a jaxsid.Data is expected, not {type(data).__name__}")
+    check_data(data)
+    if validation is not None:
+        check_data(validation)
     if effort not in EFFORTS:
         raise InputError(f"the effort is one of {', '.join(EFFORTS)}, not {effort!r}")
     families = (
@@ -73,8 +73,7 @@ def identify(
     store = Checkpoint(checkpoint, [data, validation or data], options)
     setting = Setting(data, EFFORTS[effort], families, horizon, None, most, seed)
     pool: list[Entry] = []
-    # The search keeps every core busy itself, and idle BLAS threads would spin on them.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         progress("examining the data", 0, 1)
         examine(setting, lags, direct, warmup, validation)
         try:

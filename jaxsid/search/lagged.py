@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.mlp import MLP, Layer
@@ -23,6 +24,7 @@ from jaxsid.fit.rbf.greedy import greedy_rbf_path
 from jaxsid.lags import Regressors
 from jaxsid.model.single import Model
 from jaxsid.precision import bucket, pad_axis
+from jaxsid.search.entries import Kind
 from jaxsid.search.setting import Setting
 
 _HIGHEST_DEGREE, _UNITS = 5, 8
@@ -32,9 +34,12 @@ _MOST_TERMS = {False: 400, True: 2100}
 class Recipe(NamedTuple):
     """One fit that gives a model under each of `names`."""
 
+    kind: Kind
     names: Sequence[str]
     fit: Callable[[Data], Sequence[Model]]
     as_family: Callable[[Model], Model] = Model.trimmed
+    form: str = ""
+    favoured: bool = False
 
 
 def constant_recipe(setting: Setting) -> Recipe:
@@ -42,7 +47,7 @@ def constant_recipe(setting: Setting) -> Recipe:
     cell = Linear(np.zeros((outputs, 0)), np.zeros(outputs))
     table = setting.table(1, 1)
     nothing = table.keep(np.zeros(table.size, bool))._replace(reaches=None)
-    return Recipe(["constant"], lambda data: [Model.for_data(cell, data, nothing)])
+    return Recipe("constant", ["constant"], lambda data: [Model.for_data(cell, data, nothing)])
 
 
 def arx_recipes(setting: Setting) -> Iterator[Recipe]:
@@ -52,7 +57,7 @@ def arx_recipes(setting: Setting) -> Iterator[Recipe]:
         def fit(data: Data, table: Regressors = table) -> list[Model]:
             return [_shared(_as_polynomial(least_squares_arx(data, table)), setting)]
 
-        yield Recipe([f"arx {name}"], fit, _as_arx)
+        yield Recipe("arx", [f"arx {name}"], fit, _as_arx)
 
 
 def polynomial_recipes(setting: Setting) -> Iterator[Recipe]:
@@ -74,7 +79,12 @@ def polynomial_recipes(setting: Setting) -> Iterator[Recipe]:
                 return [_shared(m, setting) for m in polynomial_path(data, table, degree, sizes)]
 
             names = [f"polynomial {name} degree {degree} terms {size}" for size in sizes]
-            yield Recipe(names, fit, _linear_as_arx if "arx" in setting.families else Model.trimmed)
+            yield Recipe(
+                "polynomial",
+                names,
+                fit,
+                _linear_as_arx if "arx" in setting.families else Model.trimmed,
+            )
 
 
 def rbf_recipes(setting: Setting) -> Iterator[Recipe]:
@@ -83,7 +93,7 @@ def rbf_recipes(setting: Setting) -> Iterator[Recipe]:
         fit = functools.partial(
             greedy_rbf_path, table=table, width=width, sizes=sizes, key=setting.seed
         )
-        yield Recipe([f"rbf width {width} centres {size}" for size in sizes], fit)
+        yield Recipe("rbf", [f"rbf width {width} centres {size}" for size in sizes], fit)
 
 
 def mlp_recipes(setting: Setting) -> Iterator[Recipe]:
@@ -93,13 +103,14 @@ def mlp_recipes(setting: Setting) -> Iterator[Recipe]:
     for start in range(setting.effort.starts):
         layer = random_layer(table.size, units, setting.generator(1, start))
 
-        def fit(data: Data, layer: Layer = layer) -> list[Model]:
+        def fit(data: Data, layer: Layer = layer, start: int = start) -> list[Model]:
             arx = least_squares_arx(data, table)
             assert isinstance(arx.cell, Linear)
             readout = Layer(np.zeros((outputs, units)), arx.cell.bias)
-            return [arx.replaced(cell=MLP((layer,), readout, arx.cell.weights))]
+            cell = MLP((layer,), readout, arx.cell.weights, kinks(start, units))
+            return [arx.replaced(cell=cell)]
 
-        yield Recipe([f"mlp {start}"], fit)
+        yield Recipe("mlp", [f"mlp {start}"], fit)
 
 
 def rmlp_recipes(setting: Setting) -> Iterator[Recipe]:
@@ -108,7 +119,14 @@ def rmlp_recipes(setting: Setting) -> Iterator[Recipe]:
     starts = setting.effort.starts if len(setting.families) == 1 else setting.effort.starts // 3
     for start in range(starts * (table.reaches is None)):
         cell = random_rmlp(table.size, units, outputs, setting.generator(2, start))
-        yield Recipe([f"rmlp {start}"], lambda data, cell=cell: [Model.for_data(cell, data, table)])
+        yield Recipe(
+            "rmlp", [f"rmlp {start}"], lambda data, cell=cell: [Model.for_data(cell, data, table)]
+        )
+
+
+def kinks(start: int, units: int) -> Bool[np.ndarray, " units"]:
+    """Starts take turns to have a kink in every other unit, in all, and in none."""
+    return np.resize([[False, True], [True], [False]][start % 3], units)
 
 
 def _affordable_units(setting: Setting, size: Callable[[int], int]) -> int:
@@ -167,4 +185,5 @@ def _as_arx(model: Model) -> Model:
 
 def _linear_as_arx(model: Model) -> Model:
     assert isinstance(model.cell, Polynomial)
-    return _as_arx(model) if model.cell.degree <= 1 and len(model.outputs) == 1 else model.trimmed()
+    linear = model.cell.degree <= 1 and len(model.outputs) == 1 and model.rails is None
+    return _as_arx(model) if linear else model.trimmed()

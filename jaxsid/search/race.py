@@ -15,7 +15,7 @@ from jaxsid.parallel import in_threads
 from jaxsid.search import states
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.effort import Round, step_work
-from jaxsid.search.entries import EXACT, Entry, errors_of
+from jaxsid.search.entries import EXACT, Entry, judge
 from jaxsid.search.folds import at_most
 from jaxsid.search.refining import refine
 from jaxsid.search.setting import Setting
@@ -38,7 +38,7 @@ class _Runner:
 
     @property
     def outlook(self) -> float:
-        """Its least error, discounted if it is still falling."""
+        """Its best `promise`, discounted if it is still falling."""
         return self.least * self.trend**0.5
 
 
@@ -76,7 +76,7 @@ def _starters(setting: Setting, pool: Sequence[Entry]) -> list[_Runner]:
     """The kinds take turns, so that a tight budget still tries each."""
     kinds: dict[str, list[Entry]] = {}
     for entry in pool:
-        if entry.lineage != "constant":
+        if entry.kind != "constant":
             kinds.setdefault(entry.kind, []).append(entry)
     for kind, count in (
         ("arx", 3),
@@ -85,10 +85,10 @@ def _starters(setting: Setting, pool: Sequence[Entry]) -> list[_Runner]:
         ("linear", 4),
     ):
         kinds[kind] = _promising(kinds.get(kind, []), count)
-    networks = kinds.pop("state", [])
+    networks = kinds.pop("state-space", [])
     # Within the first starts, the orders that do best as linear models go first.
     first = sorted(
-        (e for e in networks if e.lineage.endswith(("full 0", "integrating 0"))),
+        (e for e in networks if e.favoured),
         key=lambda e: e.error,
     )
     networks = first + [entry for entry in networks if entry not in first]
@@ -142,7 +142,7 @@ def _advance(
         )[:2]
         if not stop.is_set():
             checkpoint.put(label, *stored)
-    return *stored, errors_of(stored[0], setting.judged[fold], setting), _layout(plan, setting)
+    return *stored, *judge(stored[0], fold, setting), _layout(plan, setting)
 
 
 def _layout(plan: Round, setting: Setting) -> Any:
@@ -150,17 +150,17 @@ def _layout(plan: Round, setting: Setting) -> Any:
 
 
 def _record(runner: _Runner, results: Sequence[tuple[Any, ...]], plan: Round) -> None:
-    models, runner.starts, errors, layouts = zip(*results, strict=True)
+    models, runner.starts, errors, fitted, layouts = zip(*results, strict=True)
     last, runner.layout = runner.latest, layouts[0]
     runner.latest = replace(
         last,
         models=models,
-        errors=np.vstack(errors),
-        build=None,
-        decay=plan.decay,
+        by_fold=errors,
+        fitted=fitted,
+        round=plan,
         horizon=runner.horizon,
     )
-    error, before = runner.latest.error, min(runner.least, last.error)
+    error, before = runner.latest.promise, min(runner.least, last.promise)
     runner.trend = min(error / before, 1) if 0 < before < np.inf else 1
     runner.waited = 0 if error < 0.998 * runner.least else runner.waited + 1
     runner.least = min(runner.least, error)
@@ -172,8 +172,10 @@ def _survivors(field: Sequence[_Runner], number: int) -> list[_Runner]:
     if number >= 2:
         return [runner for runner in ranked if runner.outlook < 3 * ranked[0].least]
     # Early errors say little across kinds, so the leader of each goes on.
-    leaders = {runner.latest.kind: runner for runner in reversed(ranked)}.values()
-    order = list(dict.fromkeys([*ranked[:3], *(r for r in ranked if r in leaders), *ranked]))
+    leaders = {(r.latest.kind, r.latest.form): r for r in reversed(ranked)}.values()
+    # An integrator's first errors are mostly drift, and say nothing at all.
+    spared = [r for r in ranked if r in leaders or (not number and r.latest.form == "integrating")]
+    order = list(dict.fromkeys([*ranked[:3], *spared, *ranked]))
     return order[: max(len(field) * 3 // 5, 4)]
 
 

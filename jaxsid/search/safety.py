@@ -1,22 +1,21 @@
-"""Whether a model stays bounded on inputs somewhat past those it was trained on."""
+"""The finalists' trial: all the records, and inputs somewhat past those they were trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Record
-from jaxsid.fit.subspace import interpolated
+from jaxsid.data import Record, interpolated
 from jaxsid.model.prediction import run_records
 from jaxsid.model.single import Model
+from jaxsid.search.entries import errors_of, rmse
 from jaxsid.search.folds import at_most
 from jaxsid.search.setting import Setting
 
-_STRETCH, _ROWS = 1.35, 4096
+_STRETCH, _ROWS, _FIT_ROWS = 1.35, 4096, 30_000
 # Blowing up is leaving the outputs' range by this many times its width.
 _BLOW_UP = 5.0
 _DRIFT = 300.0
-_QUORUM, _DISSENT = 5, 1.5
 
 
 class Trial:
@@ -25,9 +24,13 @@ class Trial:
     Each runs for thousands of samples, since slow growth does not show within a short record.
     An integrating plant leaves any range on these. So where the first of the `linear` models to
     grow less than exponentially goes far, others may go as far.
+    For an unstable plant, the bound is `waived`.
     """
 
     def __init__(self, setting: Setting, linear: Sequence[Model]) -> None:
+        self._setting, self.waived = setting, setting.unstable
+        self._all = at_most(setting.data, _FIT_ROWS)
+        self.fit, self.response = _remembered(self._fit), _remembered(self._response)
         data = interpolated(at_most(setting.data, _ROWS))
         u, y = (np.vstack(side) for side in zip(*data.records, strict=True))
         middle = (np.nanmin(u, axis=0) + np.nanmax(u, axis=0)) / 2
@@ -49,29 +52,31 @@ class Trial:
         self._bound = _BLOW_UP * np.maximum(width, next(drifts, 0) / 2)
 
     def passes(self, model: Model) -> bool:
+        if self.waived:
+            return True
         excursion = self._excursion(model)
         return bool(np.all(np.isfinite(excursion) & (excursion <= self._bound)))
 
-    def without_dissenters(
-        self, models: Sequence[Model], weights: Float[np.ndarray, "members outputs"]
-    ) -> Float[np.ndarray, "members outputs"]:
-        """An ensemble's weights, less the members that stray far from the others on these inputs.
-
-        Held-out rows resemble the training rows, and so hide a member that extrapolates wildly.
-        """
-        responses, weights = np.array([self._response(model) for model in models]), weights.copy()
-        for output, own in enumerate(weights.T):
-            voting = np.flatnonzero(own)
-            if len(voting) >= _QUORUM:
-                votes = responses[voting, :, output]
-                distances = np.abs(votes - np.median(votes, axis=0)).mean(axis=1)
-                own[voting[distances > _DISSENT * np.median(distances)]] = 0
-        return weights / weights.sum(axis=0)
+    def _fit(self, model: Model) -> Float[np.ndarray, " outputs"]:
+        """The RMSE on the records, those rows included that the model was trained on."""
+        return rmse(errors_of(model, self._all, self._setting))
 
     def _excursion(self, model: Model) -> Float[np.ndarray, " outputs"]:
-        return np.abs(self._response(model) - self._centre).max(axis=0)
+        return np.abs(self.response(model) - self._centre).max(axis=0)
 
     def _response(self, model: Model) -> Float[np.ndarray, "rows outputs"]:
         runs = run_records(model, self._data, "free", self._warmup)
         y = np.vstack([run.y[run.predicted] for run in runs])
         return np.where(np.isnan(y), np.inf, y)
+
+
+def _remembered(function: Callable[[Model], np.ndarray]) -> Callable[[Model], np.ndarray]:
+    """Models hold arrays and so have no hash. Keeping each one keeps its `id` its own."""
+    known: dict[int, tuple[Model, np.ndarray]] = {}
+
+    def recall(model: Model) -> np.ndarray:
+        if id(model) not in known:
+            known[id(model)] = model, function(model)
+        return known[id(model)][1]
+
+    return recall

@@ -11,7 +11,7 @@ from jaxsid.errors import InputError
 from jaxsid.model.single import Model
 from jaxsid.parallel import in_threads
 from jaxsid.search import lagged, states
-from jaxsid.search.entries import EXACT, Entry, correlation_time, errors_of
+from jaxsid.search.entries import EXACT, LINEAR, Entry, correlation_time, judge
 from jaxsid.search.lagged import Recipe
 from jaxsid.search.setting import Setting
 
@@ -47,7 +47,9 @@ def screen(
     recipes += lagged.rmlp_recipes(setting) if "rmlp" in families else []
     recipes += [
         Recipe(
-            [f"own {index} {start}"], lambda data, f=factory, s=start: [f(data, setting.seed + s)]
+            "own",
+            [f"own {index} {start}"],
+            lambda data, f=factory, s=start: [f(data, setting.seed + s)],
         )
         for index, factory in enumerate(cells)
         for start in range(setting.effort.starts)
@@ -58,35 +60,41 @@ def screen(
 def _run(
     recipes: Sequence[Recipe], setting: Setting, pool: list[Entry]
 ) -> Iterator[tuple[int, int]]:
-    trains = setting.samples
+    samples = setting.samples
 
-    def judge(recipe: Recipe) -> list[Entry]:
+    def entries_of(recipe: Recipe) -> list[Entry]:
+        def fit(data: Data) -> Sequence[Model]:
+            models = recipe.fit(data)
+            railed = setting.rails is not None and recipe.kind not in LINEAR
+            return [model.replaced(rails=setting.rails) for model in models] if railed else models
+
+        def entry(index: int, models: Sequence[Model]) -> Entry:
+            judged = [judge(model, fold, setting) for fold, model in enumerate(models)]
+            errors, fitted = zip(*judged, strict=True)
+            return Entry(
+                recipe.names[index],
+                recipe.kind,
+                models,
+                errors,
+                fitted,
+                lambda data: fit(data)[index],
+                models,
+                as_family=recipe.as_family,
+                form=recipe.form,
+                favoured=recipe.favoured,
+            )
+
         # A fold may have too few complete rows for a large candidate, which then sits out.
-        tolerated = () if recipe.names[0].startswith("own") else (InputError, np.linalg.LinAlgError)
+        tolerated = () if recipe.kind == "own" else (InputError, np.linalg.LinAlgError)
         with contextlib.suppress(*tolerated):
-            by_fold = [recipe.fit(train) for train in trains]
-            return [
-                Entry(
-                    name,
-                    models,
-                    np.vstack(
-                        [
-                            errors_of(m, judged, setting)
-                            for m, judged in zip(models, setting.judged, strict=True)
-                        ]
-                    ),
-                    lambda data, index=index: recipe.fit(data)[index],
-                    models,
-                    as_family=recipe.as_family,
-                )
-                for index, (name, *models) in enumerate(zip(recipe.names, *by_fold, strict=True))
-            ]
+            by_name = zip(*map(fit, samples), strict=True)
+            return [entry(index, models) for index, models in enumerate(by_name)]
         return []
 
-    for done, entries in enumerate(in_threads(judge, recipes), 1):
+    for done, entries in enumerate(in_threads(entries_of, recipes), 1):
         for entry in entries:
             # A sparse fit that needs fewer terms than it was offered repeats a smaller one.
-            repeated = entry.lineage.startswith("polynomial") and any(
+            repeated = entry.kind == "polynomial" and any(
                 math.isclose(entry.error, other.error) and entry.size == other.size
                 for other in pool
             )

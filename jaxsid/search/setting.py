@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxsid.data import Data
 from jaxsid.lags import Lags, Regressors
@@ -38,8 +39,10 @@ class Setting:
     folds: list[Fold] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     identifiable: bool = True
+    looped: bool = False
     unstable: bool = False
     correlation: float = 1.0
+    rails: Float[np.ndarray, "2 outputs"] | None = None
 
     def __post_init__(self) -> None:
         self.spread = Scaling.of(self.data).y_scale
@@ -81,7 +84,7 @@ class Setting:
         if self.horizon != "free":
             chunk = max(4 * self.horizon, 64)
         return replace(
-            plan, chunk=chunk, rows=min(int(plan.rows * slowness), self.effort.refit.rows)
+            plan, chunk=chunk, rows=min(int(plan.rows * slowness), self.effort.refit_rows)
         )
 
     def generator(self, *labels: int) -> np.random.Generator:

@@ -4,8 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxsid.data import Data, Record
-from jaxsid.fit.subspace import interpolated
+from jaxsid.data import Data, Record, interpolated
 
 _SIDE, _FIT_ROWS = 3, 20_000
 # A spike is this many usual misses from what its neighbours imply, and plain to see.

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -19,9 +20,11 @@ from jaxsid.model.single import Model
 from jaxsid.search.effort import Round
 from jaxsid.search.entries import errors_of, overall
 from jaxsid.search.folds import at_most
-from jaxsid.search.lagged import Recipe
+from jaxsid.search.lagged import Recipe, kinks
 from jaxsid.search.refining import Refined, refine
 from jaxsid.search.setting import Setting
+
+Form = Literal["full", "integrating", "affine", "wiener", "hammerstein"]
 
 # Models are padded to these sizes, so that few programs are compiled.
 _ORDERS, UNITS = (4, 6, 8, 12, 16), 8
@@ -53,22 +56,24 @@ def linear_recipes(setting: Setting) -> Iterator[Recipe]:
         for early in variants if setting.effort.wide and order > 2 else variants[:1]:
             if setting.table(0, 1, early).reach < setting.warmup:
                 fit = functools.cache(functools.partial(_linear, setting, order, early))
-                yield Recipe([f"linear state space {order}{' early' * early}"], fit)
+                yield Recipe("linear", [f"linear state space {order}{' early' * early}"], fit)
 
 
 def network_recipes(setting: Setting, linear: list[Recipe]) -> Iterator[Recipe]:
-    """The most promising kinds come first, since expensive data afford only the first few."""
-    kinds = ["full"] + ["integrating"] * (setting.correlation > _SLOW)
-    general = len(kinds)
-    kinds += ["wiener", "hammerstein"] if setting.effort.wide and setting.delays else []
+    """The most promising forms come first, since expensive data afford only the first few."""
+    forms: list[Form] = ["full"]
+    forms += ["integrating"] if setting.correlation > _SLOW else []
+    favoured = list(forms)
+    forms += ["affine"] if setting.effort.wide and setting.delays else []
+    every_start = len(forms)
+    forms += ["wiener", "hammerstein"] if setting.effort.wide and setting.delays else []
     for start in range(setting.effort.starts):
-        for kind in kinds if start % 3 == 0 else kinds[:general]:
+        for place, form in enumerate(forms if start % 3 == 0 else forms[:every_start]):
             for index, recipe in enumerate(linear):
-                labels = 3, start, kinds.index(kind), index
-                fit = functools.partial(
-                    _with_net, setting, recipe, kind, labels, _STEEPNESS[start % 3]
-                )
-                yield Recipe([f"{recipe.names[0].removeprefix('linear ')} {kind} {start}"], fit)
+                fit = functools.partial(_with_net, setting, recipe, form, start, (place, index))
+                name = f"{recipe.names[0].removeprefix('linear ')} {form} {start}"
+                first = form in favoured and (start == 0 or (form != "full" and setting.looped))
+                yield Recipe("state-space", [name], fit, form=form, favoured=first)
 
 
 def grown(model: Model, units: int, generator: np.random.Generator) -> Model:
@@ -76,7 +81,8 @@ def grown(model: Model, units: int, generator: np.random.Generator) -> Model:
     cell = model.cell
     assert isinstance(cell, StateSpace)
     bare = cell.trimmed()[0]
-    larger = with_more_units(bare, units - len(bare.units.bias), generator)
+    repeated = np.resize(np.asarray(bare.kinks), units)
+    larger = with_more_units(bare, units - len(bare.units.bias), generator, kinks=repeated)
     return model.replaced(cell=larger.resized(cell.hidden_size, units))
 
 
@@ -115,32 +121,39 @@ def _linear(setting: Setting, order: int, early: bool, data: Data) -> list[Model
 
 
 def _with_net(
-    setting: Setting,
-    linear: Recipe,
-    kind: str,
-    labels: tuple[int, ...],
-    steepness: float,
-    data: Data,
+    setting: Setting, linear: Recipe, form: Form, start: int, labels: tuple[int, ...], data: Data
 ) -> list[Model]:
     (model,) = linear.fit(data)
     assert isinstance(model.cell, StateSpace)
     cell = model.cell.trimmed()[0]
     order, room = cell.hidden_size, setting.most_parameters - cell.parameter_count
-    if kind == "wiener":
+    is_state = np.arange(len(cell.sees)) < order
+    if form == "integrating":
+        cell = _integrating(cell, len(data))
+    # Under feedback the input is nearly a function of the states, so no data tell their effects
+    # apart, and a net that sees both goes wrong as soon as the loop is disturbed.
+    if form == "affine" or (form == "integrating" and setting.looped and order > 1):
+        cell = replace(cell, sees=cell.sees & is_state)
+    if form == "wiener":
         cell = replace(cell, rates=cell.rates * (np.arange(len(cell.rates)) >= order))
-    if kind == "integrating":
-        # The first state is the slowest. A free pole ends a little off 1, and long runs drift.
-        weights = cell.linear.weights.copy()
-        if abs(1 - np.linalg.eigvals(weights[:order, :order])).min() * len(data) > _TIME_CONSTANTS:
-            raise InputError("the plant does not integrate")
-        weights[:order, 0] = np.arange(order) == 0
-        # Fast output terms hardly show in free run, yet hide the speed from an observer.
-        weights[order:, order:] = 0
-        sees, rates = np.arange(len(cell.sees)) > 0, cell.rates * (np.arange(len(weights)) < order)
-        cell = replace(cell, linear=Layer(weights, cell.linear.bias), sees=sees, rates=rates)
-    if kind == "hammerstein":
-        cell = replace(cell, sees=np.arange(len(cell.sees)) >= order)
-    units = UNITS if kind in ("full", "integrating") and labels[1] % 3 != 1 else UNITS // 2
+    if form == "hammerstein":
+        cell = replace(cell, sees=~is_state)
+    units = UNITS // 2 if form in ("wiener", "hammerstein") or start % 3 == 1 else UNITS
     units = int(np.clip(room / (cell.sees.sum() + 1 + np.count_nonzero(cell.rates)), 1, units))
-    cell = with_more_units(cell, units, setting.generator(*labels), steepness)
+    generator = setting.generator(3, start, *labels)
+    cell = with_more_units(cell, units, generator, _STEEPNESS[start % 3], kinks(start, units))
     return [model.replaced(cell=cell.resized(model.cell.hidden_size, UNITS))]
+
+
+def _integrating(cell: StateSpace, rows: int) -> StateSpace:
+    """With the first state, the slowest, as a pure sum. A free pole ends a little off 1."""
+    order, weights = cell.hidden_size, cell.linear.weights.copy()
+    if abs(1 - np.linalg.eigvals(weights[:order, :order])).min() * rows > _TIME_CONSTANTS:
+        raise InputError("the plant does not integrate")
+    if order > 2 * (len(weights) - order) + 1:
+        raise InputError("spare states would drift too")
+    weights[:order, 0] = np.arange(order) == 0
+    # Fast output terms hardly show in free run, yet hide the speed from an observer.
+    weights[order:, order:] = 0
+    sees, rates = np.arange(len(cell.sees)) > 0, cell.rates * (np.arange(len(weights)) < order)
+    return replace(cell, linear=Layer(weights, cell.linear.bias), sees=sees, rates=rates)

@@ -11,14 +11,14 @@ _LONGEST_DELAY, _MOST_COLUMNS = 100, 1000
 _WINDOW, _ORDER = 5, 4
 
 
-def find_delays(data: Data, earliest: dict[int, int], longest: int | None) -> dict[int, int]:
+def find_delays(data: Data, earliest: dict[int, int], longest: int) -> dict[int, int]:
     """The first lag at which each input acts, for those of the inputs in `earliest` that do.
 
     Each input's square is tried beside it, since a linear test alone is blind to an even effect.
     """
-    inputs, outputs, shortest = list(earliest), len(data.outputs), len(data) // len(data.records)
-    affordable = min(shortest // 6, _MOST_COLUMNS // (2 * len(inputs)), _LONGEST_DELAY + _WINDOW)
-    reach = max(min(affordable, longest or affordable), 1)
+    inputs, outputs, usual = list(earliest), len(data.outputs), len(data) // len(data.records)
+    affordable = min(usual // 6, _MOST_COLUMNS // (2 * len(inputs)), _LONGEST_DELAY + _WINDOW)
+    reach = max(min(affordable, longest), 1)
     window = int(np.clip(len(data) // (20 * len(inputs)), 1, min(_WINDOW, reach)))
     order = int(np.clip(len(data) // (20 * outputs), 1, min(_ORDER, reach)))
     mean = np.nanmean(np.vstack([record.u for record in data.records]), axis=0)

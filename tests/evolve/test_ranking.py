@@ -122,3 +122,19 @@ def test_bad_shapes_are_named():
         evolve.hypervolume(POINTS, np.ones(3))
     with pytest.raises(InputError, match="9 survivors from 8"):
         evolve.survivors(POINTS, 9)
+
+
+@pytest.mark.parametrize("levels", [3, 40, 10**6])
+def test_many_rows_of_two_objectives_get_the_fronts_of_all_pairs(levels):
+    generator = np.random.default_rng(levels)
+    points = generator.integers(levels, size=(700, 2)).astype(np.float32)
+    points[generator.random(700) < 0.05, 0] = NAN
+    violation = generator.integers(-20, 3, 700).astype(np.float32)
+    # A third objective that is flat changes no front, and takes the other route.
+    padded = np.column_stack([points, np.zeros(700, np.float32)])
+    for enough in (0, 1, 200, 700):
+        swept, peeled = (evolve.front_rank(each, violation, enough) for each in (points, padded))
+        np.testing.assert_array_equal(swept, peeled)
+    finite = ~np.isnan(points[:, 0])
+    _, fronts = NonDominatedSorting().do(points[finite].astype(float), return_rank=True)
+    np.testing.assert_array_equal(evolve.front_rank(points)[finite], fronts + 1)

@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxsid
+from jaxsid.fit.training import levenberg
+from jaxsid.fit.training.gauss_newton import Cost
 from jaxsid.fit.training.objective import Objective
 from jaxsid.fit.training.sweep import sweep
 from jaxsid.precision import working_precision
@@ -91,3 +93,23 @@ def test_memory_does_not_grow_with_rows_times_parameters():
     moving = parameters, starts[0], np.ones(1), True, np.False_
     program = eqx.filter_jit(sweep).lower(*fixed, plan, *moving).compile().compiled
     assert program.memory_analysis().temp_size_in_bytes < 8 * rows * len(parameters) / 20
+
+
+@pytest.mark.parametrize("estimated", [False, True])
+def test_the_compiled_loop_takes_the_steps_of_the_host(estimated):
+    u, y = oracles.coupled_plant(200, 0, noise=0.1)
+    data = jaxsid.Data(u=u, y=y)
+    model = jaxsid.Model.for_data(Leaky.random(4, 2), data, LAGS)
+
+    def trained(fuse):
+        objective = Objective(model, data, "free", estimated=estimated, chunk=64, fuse=fuse)
+        assert objective.fused == fuse
+        cost = Cost(np.ones(2), 1e-3 * objective.decayed, logarithmic=True, state_decay=0.01)
+        points = levenberg.settle_states(objective, cost, [objective.point(model)])
+        (start,) = levenberg.begin(objective, cost, points)
+        (end,) = levenberg.advance(objective, cost, [start], 8, np.arange(20) != 3)
+        assert end.value < start.value - 1 and end.point.parameters[3] == start.point.parameters[3]
+        return *end.point, end.value, end.damping
+
+    for fused, hosted in zip(trained(True), trained(False), strict=True):
+        assert_allclose(fused, hosted, rtol=1e-6, atol=1e-9)

@@ -35,7 +35,9 @@ def small(*shape):
 
 def nonlinear_state_space(data):
     model = jaxsid.state_space(data, order=3, hidden=4)
-    return model.replaced(cell=replace(model.cell, readout=small(*model.cell.readout.shape)))
+    cell = replace(model.cell, readout=small(*model.cell.readout.shape), kinks=np.arange(4) < 2)
+    rails = np.array([[-np.inf, 45], [55, np.inf]])[:, : len(data.outputs)]
+    return model.replaced(cell=cell, rails=rails)
 
 
 MIMO, SISO, SERIES = record(2, 2), record(1, 1), record(0, 1)

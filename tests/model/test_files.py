@@ -175,7 +175,7 @@ def test_a_field_added_later_takes_its_default(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda p: p["header"].update(version=2), "newer.*upgrade"),
+        (lambda p: p["header"].update(version=3), "newer.*upgrade"),
         (lambda p: p["header"].update(format="other"), "not a jaxsid model file"),
         (lambda p: p["tree"].update({"class": "this.Anything"}), "does not know"),
         (lambda p: p["tree"]["fields"].update(best_index=3), "best member"),
@@ -268,3 +268,12 @@ def test_files_of_the_first_format_still_predict_the_same(name):
     predicted = jaxsid.predict(model, jaxsid.Data(u=expected["u"], y=expected["y"]))
     assert getattr(model, "family", "set") == name
     np.testing.assert_allclose(predicted, expected[name], rtol=0, atol=1e-9)
+
+
+def test_a_file_of_the_second_format_keeps_its_rails_and_kinks():
+    folder = Path(__file__).parents[1] / "fixtures"
+    expected = json.loads((folder / "expected.json").read_text())
+    model = jaxsid.load(folder / "railed.jaxsid")
+    predicted = jaxsid.predict(model, jaxsid.Data(u=expected["u"], y=expected["y"]))
+    np.testing.assert_allclose(predicted, expected["railed"], rtol=0, atol=1e-9)
+    assert all(m.rails is not None and m.cell.kinks.any() for m in model.members)

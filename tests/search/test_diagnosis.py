@@ -7,6 +7,7 @@ from jaxsid import Data, systems
 from jaxsid.search import choice
 from jaxsid.search.feedback import excitation
 from jaxsid.search.folds import at_most, make_folds
+from jaxsid.search.rails import find_rails
 from jaxsid.search.spikes import without_spikes
 from jaxsid.search.structure import find_delays
 
@@ -24,14 +25,14 @@ def test_dead_times_are_found_also_behind_an_even_nonlinearity(delay, shape):
     generator = np.random.default_rng(delay)
     u = generator.uniform(-1, 1, 1200)
     y = lag(shape(u), delay=delay) + 0.01 * generator.normal(size=1200)
-    assert find_delays(Data(u=u, y=y), {0: 0}, None) == {0: delay}
+    assert find_delays(Data(u=u, y=y), {0: 0}, 100) == {0: delay}
 
 
 def test_an_idle_input_is_dropped_but_one_that_acts_in_a_product_is_kept():
     generator = np.random.default_rng(0)
     u = generator.uniform(-1, 1, (1200, 3))
     y = lag(u[:, 0] * (1 + 0.5 * u[:, 1])) + 0.01 * generator.normal(size=1200)
-    assert set(find_delays(Data(u=u, y=y), {0: 1, 1: 1, 2: 1}, None)) == {0, 1}
+    assert set(find_delays(Data(u=u, y=y), {0: 1, 1: 1, 2: 1}, 100)) == {0, 1}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -73,12 +74,37 @@ def test_no_scored_row_is_a_training_row(lengths):
         assert not np.isin(scored, trained).any()
 
 
-def test_a_repeated_input_is_held_out_at_the_same_phases():
+@pytest.mark.parametrize("jitter", [0, 0.02])
+def test_a_repeated_input_is_held_out_at_the_same_phases(jitter):
     generator = np.random.default_rng(0)
-    u = np.tile(generator.normal(size=1000), 4)
-    (fold,) = make_folds(Data(u=u, y=lag(u) + 0.1 * generator.normal(size=4000)), 4, warmup=5)
-    trained = np.concatenate([record.u for record in fold.train.records])
-    assert not np.isin(np.concatenate([r.u[5:] for r in fold.held_out.records]), trained).any()
+    u = np.tile(generator.normal(size=1000), 4) + jitter * generator.normal(size=4000)
+    (fold,) = make_folds(Data(u=u, y=np.arange(4000.0)), 4, warmup=5)
+    trained = np.concatenate([record.y for record in fold.train.records]) % 1000
+    scored = np.concatenate([record.y[5:] for record in fold.held_out.records]) % 1000
+    assert len(scored) == 1000 and not np.isin(scored, trained).any()
+
+
+def test_exact_repeats_are_left_out():
+    u = np.tile(np.random.default_rng(0).normal(size=1000), 5)
+    folds = make_folds(Data(u=u, y=lag(u)), 4, warmup=5)
+    assert [len(fold.train) for fold in folds] == [1500] * 4
+
+
+def test_rails_are_found_where_an_output_keeps_running_into_them():
+    data = systems.example("linear")
+    clipped = np.column_stack([data.y.clip(-0.5, 0.7), data.y.clip(None, 0.6), data.y])
+    found = find_rails(Data(u=data.u, y=clipped))
+    assert found.tolist() == [[-0.5, -np.inf, -np.inf], [0.7, 0.6, np.inf]]
+
+
+def test_a_coarse_sensor_a_start_from_rest_and_a_steady_state_are_no_rails():
+    data = systems.example("linear")
+    assert find_rails(Data(u=data.u, y=data.y.round(1))) is None
+    u = np.concatenate([np.zeros(100), np.random.default_rng(0).uniform(1, 2, 400)])
+    assert find_rails(Data(u=u, y=lag(u))) is None
+    u = np.tile(np.repeat([0.0, 1.0], 100), 5)
+    for decimals in (1, 2, 6):
+        assert find_rails(Data(u=u, y=lag(u).round(decimals))) is None
 
 
 def test_a_sample_of_a_long_record_is_of_about_the_size_asked():

@@ -143,6 +143,7 @@ def test_an_interrupted_search_keeps_its_best_and_resumes_exactly(tmp_path):
         (200, {"families": ["lstm"]}, "no family 'lstm'"),
         (200, {"warmup": 0}, "warmup"),
         (200, {"max_parameters": 1, **LAGGED}, "raise max_parameters"),
+        (200, {"validation": 0.25}, "Data is expected"),
         (200, {"horizon": 0}, "horizon"),
     ],
 )
@@ -160,3 +161,22 @@ def test_an_unstable_plant_in_a_loop_keeps_its_pole():
     front = jaxsid.identify(Data(u=u, y=y), effort="quick", families=["arx"])
     assert "unstable" in " ".join(front.notes)
     assert abs(jaxsid.poles(front)[0]) == pytest.approx(1.1, abs=0.01)
+
+
+def test_an_output_at_the_end_of_its_range_stays_there():
+    data = systems.example("linear", 600)
+    data = Data(u=data.u, y=data.y.clip(None, 0.4))
+    front = jaxsid.identify(data, effort="quick")
+    assert "stops at 0.4" in " ".join(front.notes)
+    fresh = systems.example("linear", key=3, noise=0)
+    predicted = jaxsid.simulate(front, 1.5 * fresh.u, "zeros")
+    assert predicted.max() == pytest.approx(0.4)
+    assert np.std(predicted - (1.5 * fresh.y).clip(None, 0.4)) < 0.03
+
+
+def test_direct_false_bars_the_present_input_from_given_lags():
+    front = jaxsid.identify(
+        systems.example("chong", 300), lags=Lags(2, 2, 0), direct=False, **LAGGED
+    )
+    singles = [member for member in front if member.family != "ensemble"]
+    assert singles and all(member.regressors.u.lag.min(initial=1) == 1 for member in singles)

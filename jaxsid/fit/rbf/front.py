@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsid import evolve, limits
-from jaxsid.data import Data
+from jaxsid.data import Data, check_data
 from jaxsid.errors import InputError, check_count
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.least_squares import check_rows
@@ -172,8 +172,7 @@ def _search(population: int, generations: int, most: int | None, settings: Any) 
 def _check_options(
     data: Any, candidates: Any, width: Any, ridge: Any, validation: Any, warmup: Any
 ) -> None:
-    if not isinstance(data, Data):
-        raise InputError(f"a jaxsid.Data is expected, not {type(data).__name__}")
+    check_data(data)
     if candidates is not None:
         check_count(candidates, "candidates", 1)
     limits.check("candidate centres", candidates or len(data), "give fewer candidates")

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxsid.fit.training.levenberg import Cost
+from jaxsid.fit.training.gauss_newton import Cost
 from jaxsid.fit.training.objective import Objective, Point, across_starts
 from jaxsid.fit.training.sweep import Loss, Recursion, block_losses
 from jaxsid.fit.training.tape import Plan, Signals
-from jaxsid.precision import bucket, kernel
+from jaxsid.precision import bucket, choose, kernel
 
 _ROUNDS = 50
 
@@ -90,7 +90,7 @@ def _steps(shared: Any, state: Any) -> Any:
         (point, memory, best, least, stride), values = carry
         value, gradient = jax.value_and_grad(value_of)(point)
         sound = jnp.isfinite(value + sum(leaf.sum() for leaf in gradient))
-        best, least = _choose(sound & (value < least), (point, value), (best, least))
+        best, least = choose(sound & (value < least), (point, value), (best, least))
         here, slope = (_as_tree(problem[0], each) for each in (point, gradient))
         extras = {"value": value, "grad": slope, "value_fn": lambda at: value_of(_as_point(at))}
         # Optax mixes types, whatever strictness the caller keeps for their own code.
@@ -104,7 +104,7 @@ def _steps(shared: Any, state: Any) -> Any:
         # After a step that diverges, go on from the best point with shorter steps.
         onward = _Descent(moved, remembered, best, least, stride)
         back = _Descent(best, optimiser.init(_as_tree(problem[0], best)), best, least, stride / 2)
-        return _choose(sound, onward, back), values.at[index].set(jnp.where(sound, value, least))
+        return choose(sound, onward, back), values.at[index].set(jnp.where(sound, value, least))
 
     return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(length, weights.dtype)))
 
@@ -125,7 +125,3 @@ def _lane_losses(
 
     slots = jnp.zeros((recursion.steps, starts.shape[1]), starts.dtype)
     return jax.lax.scan(run, slots, tuple(plan[:-1]))[1].sum(axis=0)
-
-
-def _choose(condition: Array, when_true: Any, when_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), when_true, when_false)

@@ -9,11 +9,11 @@ from jaxtyping import Float
 
 from jaxsid.data import Data
 from jaxsid.errors import InputError
-from jaxsid.fit.training import levenberg
+from jaxsid.fit.training.gauss_newton import Cost
 from jaxsid.fit.training.objective import Objective, SoftSquare
 from jaxsid.fit.training.observer import Observer
 from jaxsid.model.held_out import held_out_errors
-from jaxsid.model.prediction import run_records
+from jaxsid.model.prediction import record_errors
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
 from jaxsid.precision import working_precision
@@ -37,7 +37,7 @@ class Job:
         if isinstance(self.loss, str):
             self.loss = SoftSquare(np.full(len(self.model.outputs), np.inf))
 
-    def problem(self, horizon: Horizon, chunk: int | None) -> tuple[Objective, levenberg.Cost]:
+    def problem(self, horizon: Horizon, chunk: int | None) -> tuple[Objective, Cost]:
         objective = Objective(
             self.model,
             self.data,
@@ -49,16 +49,10 @@ class Job:
             sample_weights=self.sample_weights,
             mesh=self.mesh,
         )
-        return objective, levenberg.Cost(self.output_weights, self.weight_decay * objective.decayed)
+        return objective, Cost(self.output_weights, self.weight_decay * objective.decayed)
 
     def errors(self, model: Model, data: Data) -> Float[np.ndarray, "rows outputs"]:
-        """Scaled errors as a user would get them. NaN is unscored, and a diverged run infinite."""
-        runs = run_records(model, data, self.horizon, self.warmup)
-        parts = [
-            np.where(run.predicted[:, None], _infinite_if_lost(run.y) - record.y, np.nan)
-            for run, record in zip(runs, data.records, strict=True)
-        ]
-        return np.concatenate(parts) / model.scaling.y_scale
+        return record_errors(model, data, self.horizon, self.warmup) / model.scaling.y_scale
 
     def rescale(self, model: Model) -> None:
         """Bend the robust loss where this model's errors stop being usual."""
@@ -81,7 +75,7 @@ class Job:
         if not held_out and self.weight_decay:
             pairs = zip(*map(jax.tree.leaves, (model.cell.decayed(), model.cell)), strict=True)
             value += self.weight_decay * sum(np.sum(m * leaf**2) for m, leaf in pairs if np.any(m))
-        return float(_infinite_if_lost(value))
+        return float(value) if np.isfinite(value) else np.inf
 
 
 @dataclass
@@ -116,7 +110,3 @@ class Trainee:
             warmup=job.warmup, details=details, errors={}, notes=()
         )
         return model.with_info(errors=held_out_errors(model, held_out)) if held_out else model
-
-
-def _infinite_if_lost(values: Any) -> np.ndarray:
-    return np.where(np.isfinite(values), values, np.inf)

@@ -1,79 +1,53 @@
-"""Levenberg-Marquardt steps for several starts in lockstep."""
+"""Levenberg-Marquardt steps.
+
+The host drives several starts in lockstep, with each pass spread over lanes. Where passes are
+brief, Python would take longer than they do, so a `fused` objective has the whole loop compiled.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy.linalg.lapack import dposv  # pyright: ignore[reportAttributeAccessIssue]
+from jaxtyping import Bool, Float, Int
 
 from jaxsid import limits
+from jaxsid.fit.training.gauss_newton import Cost, equations, solve
 from jaxsid.fit.training.objective import Objective, Point
-from jaxsid.fit.training.sweep import Sums
+from jaxsid.fit.training.sweep import Sums, sweep
+from jaxsid.precision import array_module, choose, kernel, to_numpy
 
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-16, 1e8
 # A start has converged once this many steps in a row each gain less than the tolerance.
 _STALLS = 3
-# The errors are nearly linear in the initial states, which so need less damping.
-_STATE_DAMPING = 1e-2
 
 
-@dataclass(frozen=True)
-class Cost:
-    """The outputs' mean losses, weighted and summed, plus weight decay towards `anchor`.
-
-    If `logarithmic`, their logarithms are summed instead: each output then counts by its relative
-    error, and decay fades as the fit improves. `state_decay` acts on estimated initial states.
-    """
-
-    weights: Float[np.ndarray, " outputs"]
-    decay: Float[np.ndarray, " parameters"]
-    logarithmic: bool = False
-    anchor: Point = field(default=Point(0.0, 0.0))
-    state_decay: float = 0.0
-
-    def __call__(self, losses: np.ndarray, point: Point) -> float:
-        if not np.isfinite(losses).all():
-            return np.inf
-        terms = np.log(losses + 1e-30) if self.logarithmic else losses
-        with np.errstate(over="ignore"):
-            moved, shifted = (
-                (now - then) ** 2 for now, then in zip(point, self.anchor, strict=True)
-            )
-            return float(
-                self.weights @ terms + self.decay @ moved + self.state_decay * shifted.sum()
-            )
-
-    def emphasis(self, losses: np.ndarray) -> Float[np.ndarray, " outputs"]:
-        """The cost's derivative by each output's loss."""
-        return self.weights / (losses + 1e-30) if self.logarithmic else self.weights
-
-    def relative(self, gain: float, value: float) -> float:
-        return gain / (self.weights.sum() if self.logarithmic else abs(value) + 1e-300)
-
-
-@dataclass
-class Attempt:
-    """One start's best point so far."""
+class Attempt(NamedTuple):
+    """One start's best point so far. `failures` counts the trials since it was reached."""
 
     point: Point
     sums: Sums
-    value: float
-    damping: float = _FIRST_DAMPING
-    stalls: int = 0
-    history: list[float] = field(default_factory=list)
+    value: Float[Any, ""]
+    damping: Float[Any, ""] = np.float64(_FIRST_DAMPING)
+    stalls: Int[Any, ""] = np.int32(0)
+    failures: Int[Any, ""] = np.int32(0)
 
     @property
-    def active(self) -> bool:
-        return self.stalls < _STALLS and self.value < np.inf
+    def active(self) -> Bool[Any, ""]:
+        return (self.stalls < _STALLS) & (self.value < np.inf)
 
 
-def begin(objective: Objective, cost: Cost, points: Sequence[Point]) -> list[Attempt]:
+def begin(
+    objective: Objective, cost: Cost, points: Sequence[Point], carry_on: bool = False
+) -> list[Attempt]:
     limits.check(
         "parameters for Levenberg-Marquardt", len(objective.trainable), "use an Optax optimiser"
     )
-    pairs = zip(points, objective.sums(points), strict=True)
+    if objective.fused:
+        blanks = [Attempt(point, None, None) for point in points]  # pyright: ignore[reportArgumentType]
+        return [_fused(objective, cost, b, objective.trainable, 0, 0, carry_on) for b in blanks]
+    pairs = zip(points, objective.sums(points, carry_on=carry_on), strict=True)
     return [Attempt(point, sums, cost(sums.losses, point)) for point, sums in pairs]
 
 
@@ -83,126 +57,141 @@ def settle_states(objective: Objective, cost: Cost, points: Sequence[Point]) -> 
         return list(points)
     carried = [
         Point(point.parameters, np.where(np.abs(sums.entered) < 1e3, sums.entered, point.starts))
-        for point, sums in zip(points, objective.sums(points, carry_on=True), strict=True)
+        for point, sums, *_ in begin(objective, cost, points, carry_on=True)
     ]
-    attempts = begin(objective, cost, carried)
-    for _ in range(3):
-        step(objective, cost, attempts, moving=np.zeros_like(objective.trainable), tolerance=1e-2)
-        for attempt in attempts:
-            attempt.stalls *= _STALLS
-    return [attempt.point for attempt in attempts]
+    attempts, fixed = begin(objective, cost, carried), np.zeros_like(objective.trainable)
+    # One step that gains little is enough to stop here.
+    attempts = [attempt._replace(stalls=np.int32(_STALLS - 1)) for attempt in attempts]
+    return [each.point for each in advance(objective, cost, attempts, 3, fixed, tolerance=1e-2)]
 
 
-def step(
+def advance(
     objective: Objective,
     cost: Cost,
     attempts: Sequence[Attempt],
+    steps: int = 1,
     moving: Bool[np.ndarray, " parameters"] | None = None,
     tolerance: float = 1e-6,
-) -> None:
-    """Advance each active attempt by one accepted step. One that diverges or loses is rejected."""
+) -> list[Attempt]:
+    """Each attempt after this many accepted steps, or once it has converged."""
     moving = objective.trainable if moving is None else moving
-    waiting = [index for index, attempt in enumerate(attempts) if attempt.active]
-    if not waiting:
-        return
+    if objective.fused:
+        return [_fused(objective, cost, a, moving, steps, tolerance, False) for a in attempts]
+    attempts = list(attempts)
 
     def batch(indices: list[int]) -> list[int]:
         # A vectorised program is compiled for one number of starts.
-        return (
-            indices
-            if objective.threaded
-            else [*indices, *indices[:1] * len(attempts)][: len(attempts)]
+        padded = [*indices, *indices[:1] * len(attempts)][: len(attempts)]
+        return indices if objective.threaded else padded
+
+    for _ in range(steps):
+        if not (waiting := [index for index, attempt in enumerate(attempts) if attempt.active]):
+            break
+        chosen = [attempts[index] for index in batch(waiting)]
+        emphases = [cost.emphasis(each.sums.losses) for each in chosen]
+        passes = objective.sums([each.point for each in chosen], emphases)
+        systems = {
+            index: equations(sums, attempts[index].point, cost, moving, objective.rounding)
+            for index, sums in zip(waiting, passes, strict=False)
+        }
+        while waiting:
+            trials = {i: solve(systems[i], attempts[i].point, attempts[i].damping) for i in waiting}
+            passes = objective.sums([trials[index][0] for index in batch(waiting)])
+            for index, sums in zip(waiting, passes, strict=False):
+                attempts[index] = _judged(attempts[index], *trials[index], sums, cost, tolerance)
+            waiting = [i for i in waiting if attempts[i].failures and attempts[i].active]
+    return attempts
+
+
+@np.errstate(all="ignore")
+def _judged(
+    attempt: Attempt, point: Point, promised: Any, sums: Sums, cost: Cost, tolerance: Any
+) -> Attempt:
+    """The attempt after a trial. One that diverges or loses is rejected, and damped more."""
+    xp, value = array_module(sums), cost(sums.losses, point)
+    gain = attempt.value - value
+    agreement = xp.where(promised > 0, xp.minimum(gain / promised, 1), 0)
+    eased = attempt.damping * xp.maximum(1 / 5, 1 - (2 * agreement - 1) ** 3)
+    stalls = xp.where(cost.relative(gain, attempt.value) < tolerance, attempt.stalls + 1, 0)
+    accepted = Attempt(point, sums, value, xp.maximum(eased, _LEAST_DAMPING), stalls)
+    rejected = attempt._replace(
+        damping=attempt.damping * 2 ** xp.asarray(attempt.failures + 1, float),
+        stalls=xp.where(attempt.damping < _MOST_DAMPING, attempt.stalls, _STALLS),
+        failures=attempt.failures + 1,
+    )
+    return choose(gain > 0, accepted, rejected)
+
+
+def _fused(
+    objective: Objective,
+    cost: Cost,
+    attempt: Attempt,
+    moving: np.ndarray,
+    steps: int,
+    tolerance: float,
+    carry_on: bool,
+) -> Attempt:
+    # All numbers become arrays, so that every use shares one program.
+    anchor = Point(*(a + 0 * p for a, p in zip(cost.anchor, attempt.point, strict=True)))
+    cost = cost._replace(anchor=anchor, state_decay=np.float64(cost.state_decay))
+    limit = np.int32(steps), np.float64(tolerance), np.bool_(carry_on)
+    progress = attempt.point, attempt.damping, attempt.stalls
+    (lane,) = objective.lanes
+    return to_numpy(_loop(lane, objective.totals, cost, moving, *progress, *limit))
+
+
+@kernel
+def _loop(
+    lane: Any,
+    totals: Float[Any, " outputs"],
+    cost: Cost,
+    moving: Any,
+    point: Point,
+    damping: Any,
+    stalls: Any,
+    steps: Any,
+    tolerance: Any,
+    carry_on: Any,
+) -> Attempt:
+    """The first turn only evaluates the point, so that each kind of pass is compiled once."""
+    recursion, dtype = lane[0], damping.dtype
+
+    def run(point: Point, emphasis: Any, differentiate: bool, carry_on: Any) -> Sums:
+        sums = sweep(*lane, point.parameters, point.starts[0], emphasis, differentiate, carry_on)
+        return sums._replace(
+            losses=sums.losses / totals, by_chunk=sums.by_chunk[None], entered=sums.entered[None]
         )
 
-    chosen = [attempts[index] for index in batch(waiting)]
-    sums = objective.sums([a.point for a in chosen], [cost.emphasis(a.sums.losses) for a in chosen])
-    systems = {
-        index: _System(own, attempts[index].point, cost, moving, objective.rounding)
-        for index, own in zip(waiting, sums, strict=False)
-    }
-    growth = 2.0
-    while waiting:
-        trials = {index: systems[index].solve(attempts[index].damping) for index in waiting}
-        results = objective.sums([trials[index][0] for index in batch(waiting)])
-        for index, result in zip(list(waiting), results, strict=False):
-            attempt, (point, promised) = attempts[index], trials[index]
-            value = cost(result.losses, point)
-            gain = attempt.value - value
-            if gain > 0:
-                agreement = min(gain / promised, 1) if promised > 0 else 0
-                attempt.damping *= max(1 / 5, 1 - (2 * agreement - 1) ** 3)
-                attempt.damping = max(attempt.damping, _LEAST_DAMPING)
-                stalled = cost.relative(gain, attempt.value) < tolerance
-                attempt.stalls = attempt.stalls + 1 if stalled else 0
-                attempt.point, attempt.sums, attempt.value = point, result, value
-            elif attempt.damping < _MOST_DAMPING:
-                attempt.damping *= growth
-                continue
-            else:
-                attempt.stalls, attempt.damping = _STALLS, _FIRST_DAMPING
-            attempt.history.append(attempt.value)
-            waiting.remove(index)
-        growth *= 2
+    def linearised(attempt: Attempt) -> Any:
+        sums = run(attempt.point, cost.emphasis(attempt.sums.losses) / totals, True, False)
+        return equations(sums, attempt.point, cost, moving, float(jnp.finfo(dtype).eps))
 
+    def turn(carry: tuple[Attempt, Any, Any]) -> tuple[Attempt, Any, Any]:
+        attempt, kept, done = carry
+        first = done < 0
 
-class _System:
-    """Gauss-Newton equations. Each chunk's initial state is eliminated by its Schur complement."""
+        def proposed() -> Any:
+            fresh = attempt.failures == 0
+            sums = jax.lax.cond(fresh, lambda: linearised(attempt), lambda: kept)
+            return sums, *solve(sums, attempt.point, attempt.damping)
 
-    @np.errstate(all="ignore")
-    def __init__(
-        self, sums: Sums, point: Point, cost: Cost, moving: np.ndarray, rounding: float
-    ) -> None:
-        known, pull = (
-            len(point.parameters),
-            cost.decay * (point.parameters - cost.anchor.parameters),
-        )
-        felt = (np.diagonal(sums.products)[:known] != 0) | (pull != 0)
-        self.point, self.moving = point, np.flatnonzero(moving & felt)
-        rows = sums.products[self.moving].astype(float, copy=False)
-        self.matrix = rows[:, self.moving] + np.diag(cost.decay[self.moving])
-        self.gradient = rows[:, -1] + pull[self.moving]
-        self.chunks = sums.by_chunk[..., known:-1].any(axis=(2, 3))
-        own = sums.by_chunk[self.chunks].astype(float, copy=False)
-        self.coupling, self.own_gradient = own[..., self.moving], own[..., -1]
-        self.own = own[..., known:-1] + cost.state_decay * np.eye(own.shape[1])
-        if own.size:
-            self.own_gradient += cost.state_decay * (point.starts - cost.anchor.starts)[self.chunks]
-        diagonal = np.diagonal(self.matrix)
-        self.metric = _metric(diagonal)
-        self.floor = 10 * rounding * diagonal
-        self.own_metric = np.einsum("cii->c", self.own)[:, None, None] * np.eye(own.shape[1])
+        def unmoved() -> Any:
+            return kept, attempt.point, jnp.zeros((), dtype)
 
-    @np.errstate(all="ignore")
-    def solve(self, damping: float) -> tuple[Point, float]:
-        """The next point, and the gain that the linearisation promises there."""
-        added = damping * self.metric + self.floor
-        matrix, gradient = self.matrix + np.diag(added), self.gradient
-        eliminated: Any = None
-        promised = 0.0
-        if self.own.size:
-            own = self.own + (_STATE_DAMPING * damping + 1e-13) * self.own_metric
-            both = np.concatenate([self.coupling, self.own_gradient[..., None]], axis=2)
-            eliminated = np.linalg.solve(own, both) if np.isfinite(own).all() else np.nan * both
-            removed = np.tensordot(self.coupling, eliminated, ([0, 1], [0, 1]))
-            matrix, gradient = matrix - removed[:, :-1], gradient - removed[:, -1]
-        change = np.zeros(len(gradient))
-        if len(change):
-            _, change, failed = dposv(matrix, -gradient, overwrite_a=True)
-            change = np.nan * change if failed else change
-        parameters, starts = self.point.parameters.copy(), self.point.starts.copy()
-        parameters[self.moving] += change
-        if eliminated is not None:
-            shift = -eliminated @ np.append(change, 1)
-            starts[self.chunks] += shift
-            promised -= (shift * self.own_gradient).sum()
-        return Point(parameters, starts), promised + change @ (added * change - self.gradient)
+        kept, trial, promised = jax.lax.cond(first, unmoved, proposed)
+        sums = run(trial, totals, False, carry_on)
+        begun = attempt._replace(sums=sums, value=cost(sums.losses, trial))
+        attempt = choose(first, begun, _judged(attempt, trial, promised, sums, cost, tolerance))
+        return attempt, kept, jnp.where(attempt.failures == 0, done + 1, done)
 
+    def goes_on(carry: tuple[Attempt, Any, Any]) -> Any:
+        return (carry[2] < 0) | ((carry[2] < steps) & carry[0].active)
 
-def _metric(diagonal: np.ndarray) -> np.ndarray:
-    """How strongly each parameter is damped.
+    def blank(differentiate: bool) -> Sums:
+        sums = recursion.no_sums(point.parameters, point.starts[0], differentiate)
+        return sums._replace(by_chunk=sums.by_chunk[None], entered=sums.entered[None])
 
-    Damping all alike crawls when sensitivities span decades, and damping each by its own lets
-    idle weights run away. The geometric mean of the two did best.
-    """
-    typical = np.median(diagonal) if len(diagonal) else 1.0
-    return np.sqrt(typical * np.maximum(diagonal, typical))
+    attempt = Attempt(point, blank(False), jnp.zeros((), dtype), damping, stalls)
+    shapes = jax.eval_shape(lambda: equations(blank(True), point, cost, moving, 0.0))
+    kept = jax.tree.map(jnp.zeros_like, shapes)
+    return jax.lax.while_loop(goes_on, turn, (attempt, kept, np.int32(-1)))[0]

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,12 +15,12 @@ from jaxtyping import Array, Float
 from jaxsid.data import Data
 from jaxsid.errors import InputError
 from jaxsid.fit.training.sweep import Loss, Recursion, Sums, sweep
-from jaxsid.fit.training.tape import lay_out
+from jaxsid.fit.training.tape import Plan, lay_out
 from jaxsid.model.loops import runs_natively
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
 from jaxsid.parallel import in_threads
-from jaxsid.precision import cast, kernel, real_dtype, working_precision
+from jaxsid.precision import Held, cast, kernel, real_dtype, single_precision, working_precision
 
 # Accelerators need many lanes to be busy. On a CPU, lanes are threads, and worth it if long.
 _ACCELERATOR_LANES, _CPU_LANES, _ROWS_PER_THREAD = 256, 2, 4000
@@ -45,7 +46,9 @@ class Objective:
     """Mean losses per output, for models of one structure on one set of records.
 
     The records are cut into chunks of about `chunk` rows. With `estimated`, the state at the start
-    of each is part of the point; otherwise `warmup` measured rows set it.
+    of each is part of the point; otherwise `warmup` measured rows set it. Objectives of the same
+    `capacity` in rows share their programs. `fuse` asks for the optimiser's loop to be compiled
+    too, which pays where many short records are fitted on a CPU.
     """
 
     @working_precision()
@@ -61,11 +64,13 @@ class Objective:
         loss: Loss | None = None,
         sample_weights: Float[np.ndarray, " rows"] | None = None,
         capacity: int = 0,
+        fuse: bool = False,
         mesh: Any = None,
     ) -> None:
         self.template = model.replaced(cell=model.cell.padded())
         cell = self.template.cell
-        masks = list(zip(jax.tree.leaves(cell.trainable()), jax.tree.leaves(cell), strict=True))
+        trainable = cell.trainable()
+        masks = zip(jax.tree.leaves(trainable), jax.tree.leaves(cell), strict=True)
         shapes = tuple(np.shape(leaf) if np.any(mask) else None for mask, leaf in masks)
         if all(shape is None for shape in shapes):
             raise InputError("this cell has nothing to train")
@@ -76,26 +81,36 @@ class Objective:
         warmup = model.reach if estimated else model.warmup if warmup is None else warmup
         tape = lay_out(model, data, warmup, chunk, lanes, sample_weights, capacity)
         self.totals, self.starts = tape.totals, tape.starts
+        brief = lanes == 1 and max(len(data), capacity) <= _CPU_LANES * _ROWS_PER_THREAD
+        self.fused = fuse and brief and self.threaded and not single_precision()
         independent = horizon == 1 and not (cell.hidden_size or data.missing or estimated)
         # The tape supplies the input regressors, so their delays need not shape the program.
         frame = self.template.replaced(info=None, u_reach=0)
         steps = 1 if horizon == "free" else horizon
         native = self.threaded and steps == 1 and runs_natively(frame)
         free = np.bool_(horizon == "free")
-        recursion = Recursion(frame, free, shapes, steps, independent, estimated, native)
-        loss = loss or SoftSquare(np.full(len(model.outputs), np.inf))
-        arrays, others = eqx.partition(cast((recursion, loss, tape.signals)), eqx.is_array)
-        self.recursion, self.loss, self.signals = eqx.combine(jax.device_put(arrays), others)
-        self.plans = tape.plans
-        self.trainable = self.flat(cell.trainable()).astype(bool)
+        self.recursion = Recursion(frame, free, shapes, steps, independent, estimated, native)
+        self.loss = loss or SoftSquare(np.full(len(model.outputs), np.inf))
+        self.signals, self.plans = jax.device_put(cast(tape.signals)), tape.plans
+        self.trainable = self.flat(trainable).astype(bool)
         self.decayed = self.flat(cell.decayed()) * self.trainable
         self.rounding = float(np.finfo(real_dtype()).eps)
+        self._held: tuple[Any, list[Held]] = None, []
 
     def one_step(self) -> "Objective":
         """The same chunks with the measurements fed back, through the same compiled programs."""
         other = copy.copy(self)
-        other.recursion = replace(self.recursion, free=np.False_)
+        other.recursion, other._held = replace(self.recursion, free=np.False_), (None, [])
         return other
+
+    @property
+    def lanes(self) -> list[Held]:
+        """For each lane, the arguments of `sweep` that stay the same from pass to pass."""
+        if self._held[0] is not self.loss:
+            plans = map(Plan._make, zip(*self.plans, strict=True))
+            fixed = self.recursion, self.loss, self.signals
+            self._held = self.loss, [Held((*fixed, plan)) for plan in plans]
+        return self._held[1]
 
     def flat(self, tree: Any) -> Float[np.ndarray, " parameters"]:
         """The trained leaves of a tree like the cell, as one vector."""
@@ -108,7 +123,7 @@ class Objective:
 
     def model(self, point: Point) -> Model:
         """The model at a point, still padded."""
-        recursion = eqx.tree_at(lambda r: r.frame.cell, self.recursion, self.template.cell)
+        recursion = self.recursion
         cell = recursion.model(recursion.leaves(np.array(point.parameters, float))).cell
         return self.template.replaced(cell=cell)
 
@@ -124,21 +139,20 @@ class Objective:
         """
         flags = emphases is not None, np.bool_(carry_on)
         weights = [each / self.totals for each in emphases or [self.totals] * len(points)]
-        fixed = self.recursion, self.loss, self.signals
         if self.threaded:
-            lanes = range(len(self.starts))
+            lanes = self.lanes
 
             def run(job: tuple[int, int]) -> Sums:
                 point, lane = points[job[0]], job[1]
-                plan = jax.tree.map(lambda column: column[lane], self.plans)
                 moving = point.parameters, point.starts[lane], weights[job[0]]
-                return Sums(*map(np.asarray, _sweep(*fixed, plan, *moving, *flags)))
+                return Sums(*map(np.asarray, _sweep(lanes[lane], *moving, *flags)))
 
-            done = in_threads(run, [(i, lane) for i in range(len(points)) for lane in lanes])
+            done = in_threads(run, list(itertools.product(range(len(points)), range(len(lanes)))))
             results = [Sums(*zip(*(next(done) for _ in lanes), strict=True)) for _ in points]
         else:
             batch = [np.stack(part) for part in (*zip(*points, strict=True), weights)]
-            stacked = across_starts(_sweep_lanes, (*fixed, self.plans, flags), batch, self.mesh)
+            shared = self.recursion, self.loss, self.signals, self.plans, flags
+            stacked = across_starts(_sweep_lanes, shared, batch, self.mesh)
             results = [Sums(*parts) for parts in zip(*stacked, strict=True)]
         with np.errstate(all="ignore"):
             return [
@@ -153,7 +167,9 @@ class Objective:
             ]
 
 
-_sweep = kernel(sweep)
+@kernel
+def _sweep(fixed: Any, *moving: Any) -> Sums:
+    return sweep(*fixed, *moving)
 
 
 def _sweep_lanes(shared: Any, own: Any) -> Sums:

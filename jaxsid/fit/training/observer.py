@@ -13,6 +13,7 @@ from scipy.linalg import solve_discrete_are
 from jaxsid.cells.state_space import Prior, StateSpace
 from jaxsid.data import Data
 from jaxsid.fit.training import levenberg
+from jaxsid.fit.training.gauss_newton import Cost
 from jaxsid.fit.training.objective import Objective
 from jaxsid.model.single import Model
 
@@ -26,7 +27,7 @@ _NOISE_RATIOS = (1.0, 1e4, 1e9)
 class Observer:
     """Fits the gain to one-step errors, for successive versions of one model on the same data."""
 
-    def __init__(self, model: Model, data: Data, capacity: int = 0) -> None:
+    def __init__(self, model: Model, data: Data, capacity: int = 0, fuse: bool = False) -> None:
         self.objective = None
         if isinstance(model.cell, StateSpace):
             head = data[: max(_ROWS // len(data.records), 10 * model.history)]
@@ -41,6 +42,7 @@ class Observer:
                 estimated=True,
                 sample_weights=weights.astype(float),
                 capacity=capacity or len(data),
+                fuse=fuse,
             )
 
     def attach(
@@ -51,7 +53,7 @@ class Observer:
         if objective is None or not isinstance(cell, StateSpace) or not np.isfinite(moments).all():
             return model
         mean, covariance, _ = state_statistics(moments)
-        cost = levenberg.Cost(
+        cost = Cost(
             np.ones(len(model.outputs)), 0 * objective.decayed, logarithmic=True, state_decay=1e-3
         )
         gains = [cell.gain, 0 * cell.gain, *_kalman_gains(cell)] if steps else [cell.gain]
@@ -59,12 +61,9 @@ class Observer:
         cells = [each for each in cells if not steps or _is_steady(each)]
         points = [objective.point(model.replaced(cell=each)) for each in cells]
         first = min(levenberg.begin(objective, cost, points), key=lambda each: each.value)
-        attempt = replace(first)
         only_gain = replace(jax.tree.map(np.zeros_like, cell), gain=np.full_like(cell.gain, steps))
-        for _ in range(steps or 2):
-            levenberg.step(
-                objective, cost, [attempt], objective.flat(only_gain) > 0, tolerance=3e-3
-            )
+        moving = objective.flat(only_gain) > 0
+        (attempt,) = levenberg.advance(objective, cost, [first], steps or 2, moving, 3e-3)
         if attempt.value == np.inf:
             return model
         tuned, untuned = (objective.model(each.point).cell for each in (attempt, first))
@@ -85,7 +84,8 @@ def _kalman_gains(cell: StateSpace) -> Iterator[Float[np.ndarray, "states output
     """Gains decades apart, for the cell linearised over states of about unit size."""
     order, units = cell.hidden_size, cell.units
     width = np.sqrt(1 + np.pi / 2 * (units.weights**2).sum(axis=1))
-    slopes = (1 - np.tanh(units.bias / width) ** 2) / width
+    level = np.tanh(units.bias / width)
+    slopes = np.where(False if cell.kinks is None else cell.kinks, level, (1 - level**2) / width)
     net = cell.rates[:, None] * (cell.readout * slopes) @ units.weights
     a, c = np.split((cell.linear.weights + net)[:, :order], [order])
     motion = np.where(cell.rates[:order] > 0, cell.rates[:order], np.abs(1 - np.diagonal(a)))

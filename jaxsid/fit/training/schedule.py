@@ -32,11 +32,11 @@ def levenberg_rounds(job: Job, runs: list[Trainee], iterations: int) -> Iterator
                 job.rescale(runs[np.argmin([attempt.value for attempt in attempts])].latest)
                 objective.loss = job.loss
                 attempts = levenberg.begin(objective, cost, [each.point for each in attempts])
-            levenberg.step(objective, cost, attempts)
+            attempts = levenberg.advance(objective, cost, attempts)
             done += 1
             for run, attempt in zip(runs, attempts, strict=True):
                 run.latest, run.moments = objective.model(attempt.point), attempt.sums.moments
-                run.history.append(attempt.value)
+                run.history.append(float(attempt.value))
             yield done, done == until or not any(attempt.active for attempt in attempts)
 
     done, longest = 0, max(len(record.y) for record in job.data.records)

@@ -87,6 +87,14 @@ class Recursion(eqx.Module):
     def window(self) -> int:
         return self.frame.y_reach * self.outputs
 
+    def no_sums(self, parameters: Array, starts: Array, differentiate: bool) -> Sums:
+        """The sums before the first block."""
+        chunks, size = starts.shape
+        estimated, moments = size * self.estimated, 2 * (size - self.window) + 1
+        columns = len(parameters) + estimated + 1 if differentiate else 0
+        shapes = (self.outputs,), (columns, columns), (chunks, estimated, columns), starts.shape
+        return Sums(*(jnp.zeros(shape, starts.dtype) for shape in (*shapes, (moments, moments))))
+
     def rows(self, signals: Signals, block: Plan) -> Rows:
         times = block.row + jnp.arange(BLOCK_ROWS, dtype=jnp.int32)
         taps = self.frame.regressors.u
@@ -226,9 +234,9 @@ def sweep(
 
     `emphasis` weighs the outputs in `products`, which are zero unless we `differentiate`.
     """
-    leaves, (chunks, size) = recursion.leaves(parameters), starts.shape
-    known, estimated = len(parameters), size * recursion.estimated
-    columns = known + estimated + 1 if differentiate else 0
+    leaves, known, size = recursion.leaves(parameters), len(parameters), starts.shape[1]
+    sums = recursion.no_sums(parameters, starts, differentiate)
+    columns = len(sums.products)
     fresh = jnp.eye(size, columns, known, starts.dtype) * float(recursion.estimated)
     dtype = starts.dtype
 
@@ -272,9 +280,6 @@ def sweep(
         )
         return slots, sensitivities, sums
 
-    moments = 2 * (size - recursion.window) + 1
-    shapes = (recursion.outputs,), (columns, columns), (chunks, estimated, columns), starts.shape
-    sums = Sums(*(jnp.zeros(shape, dtype) for shape in (*shapes, (moments, moments))))
     slots = jnp.zeros((recursion.steps, size), dtype)
     sensitivities = jnp.zeros((recursion.steps, size, columns), dtype)
     return jax.lax.fori_loop(0, plan.count, run, (slots, sensitivities, sums))[2]

@@ -10,7 +10,8 @@ from jaxtyping import Float
 from jaxsid import limits
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.data import Data, as_records, with_channels
-from jaxsid.errors import InputError
+from jaxsid.errors import InputError, check_count
+from jaxsid.fit.checks import check_mesh
 from jaxsid.fit.training.job import Job, Trainee
 from jaxsid.fit.training.observer import Observer
 from jaxsid.fit.training.schedule import descent_rounds, levenberg_rounds
@@ -118,17 +119,15 @@ def train_each(
 def _check_options(
     iterations: Any, patience: Any, weight_decay: float, loss: Any, optimiser: Any, mesh: Any
 ) -> None:
-    for name, count in (("iterations", iterations), ("patience", patience)):
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"{name} is a whole number from 1 up, not {count!r}")
+    check_count(iterations, "iterations")
+    check_count(patience, "patience")
     if not 0 <= weight_decay < np.inf:
         raise InputError(f"weight_decay is a number from 0 up, not {weight_decay!r}")
     if not callable(loss) and loss not in ("squared", "robust"):
         raise InputError(f"the loss is 'squared', 'robust' or a function, not {loss!r}")
     if optimiser is not None and not hasattr(optimiser, "init"):
         raise InputError(f"the optimiser is an Optax one, as optax.adam(0.01), not {optimiser!r}")
-    if mesh is not None and not isinstance(mesh, jax.sharding.Mesh):
-        raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
+    check_mesh(mesh)
 
 
 def _checked_horizon(given: Any, data: Data) -> Horizon:

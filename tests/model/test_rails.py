@@ -1,0 +1,51 @@
+"""Rails and kinked units, against a loop in NumPy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxsid
+from jaxsid import Data, InputError, Lags
+from tests import oracles
+from tests.handmade import polynomial
+
+U, Y = oracles.first_order_plant(80, 0)
+RAILS = np.array([[-0.4], [0.6]])
+
+
+def test_a_railed_model_feeds_back_the_railed_output():
+    model = polynomial([[(0,), (1,)]], [[0.8, 1]], Lags(na=1, nb=1)).replaced(rails=RAILS)
+    expected = np.zeros(80)
+    for t in range(1, 80):
+        expected[t] = np.clip(0.8 * expected[t - 1] + U[t - 1], -0.4, 0.6)
+    assert (expected == 0.6).any() and (expected == -0.4).any()
+    data = Data(u=U, y=expected)
+    for horizon in (1, 3, "free"):
+        assert_allclose(jaxsid.predict(model.trimmed(), data, horizon), expected, atol=1e-12)
+    assert jaxsid.equation(model) == "y(t) = min(max(0.8*y(t-1) + u(t-1), -0.4), 0.6)"
+    start = model.replaced(cell=replace(model.cell, coefficients=np.array([[0.5, 0.7]])))
+    assert_allclose(jaxsid.train(start, data).cell.coefficients, [[0.8, 1]], atol=1e-6)
+
+
+def test_a_state_space_model_with_kinks_and_rails():
+    data = Data(u=U, y=Y)
+    model = jaxsid.state_space(data, order=1, hidden=2)
+    readout = np.array([[0.1, -0.2], [0.3, 0.1]])
+    cell = replace(model.cell, readout=readout, kinks=np.array([True, False]))
+    model = model.replaced(cell=cell, rails=RAILS)
+    x, scaling, expected = model.initial_state(U[:20], Y[:20]).hidden, model.scaling, []
+    for u in (U[19:-1] - scaling.u_offset) / scaling.u_scale:
+        both = np.append(x, u)
+        z = cell.units.weights @ both + cell.units.bias
+        net = cell.rates * (readout @ (np.tanh(z) * [z[0], 1]))
+        x, y = np.split(cell.linear.weights @ both + cell.linear.bias + net, [1])
+        expected.append(np.clip(y * scaling.y_scale + scaling.y_offset, -0.4, 0.6)[0])
+    assert_allclose(jaxsid.predict(model, data, warmup=20)[20:], expected, atol=1e-12)
+
+
+def test_rails_that_cross_are_not_saved(tmp_path):
+    model = polynomial([[(0,)]], [[0.8]], Lags(na=1, nb=1)).replaced(rails=RAILS[::-1])
+    with pytest.raises(InputError, match="rails"):
+        jaxsid.save(model, tmp_path / "plant.jaxsid")
