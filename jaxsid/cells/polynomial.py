@@ -98,6 +98,8 @@ class Polynomial(Cell):
 
     def padded(self) -> Self:
         size = bucket(self.terms.shape[1])
+        if size == self.terms.shape[1]:
+            return self
         return replace(
             self,
             terms=pad_axis(self.terms, size, axis=1, value=-1),

@@ -183,6 +183,8 @@ def _run_stretch(model: AbstractModel, record: Record, stretch: Stretch, horizon
         blocks = list(run_blocks(member, u, y, stretch.begin - stretch.first, horizon))
         xp = array_module(blocks, weight)
         predicted = xp.concatenate(blocks)[:, 0]
+        if member is model:
+            return predicted
         with np.errstate(invalid="ignore", over="ignore"):
             total = total + predicted * (weight if xp is np else cast(weight))[None, :]
     return total

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxsid.errors import InputError
 from jaxsid.model.loops import runs_natively, scan
 from jaxsid.model.single import Model
-from jaxsid.precision import array_module, bucket, kernel, pad_axis, to_numpy, traced
+from jaxsid.precision import Held, array_module, bucket, kernel, pad_axis, to_numpy, traced
 
 Horizon = int | Literal["free"]
 
@@ -102,13 +102,15 @@ def run_blocks(
     native = not is_traced and horizon in (1, "free") and runs_natively(numerics)
 
     def block(signal: Any, first: int, lead: int = 0) -> Any:
-        return pad_axis(signal[first - lead : first + size], size + lead)
+        part = signal[first - lead : first + size]
+        return part if len(part) == size + lead else pad_axis(part, size + lead)
 
     stateless = model.cell.hidden_size == 0 and xp is np
     if stateless and horizon == 1 and not np.isnan(y).any():
+        held, reach = Held(numerics) if count > size else numerics, model.reach
         for first in range(warmup, len(y), size):
-            parts = (block(signal, first, model.reach) for signal in (u, y))
-            yield to_numpy(_one_step(numerics, *parts))[: len(y) - first]
+            predicted = _one_step(held, block(u, first, reach), block(y, first, reach))
+            yield np.asarray(predicted)[: len(y) - first]
         return
     # A full window is all that a stateless model needs, whatever the warm-up's length.
     past, steps = slice(warmup - model.reach, warmup), 1 if horizon == "free" else horizon

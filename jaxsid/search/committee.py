@@ -4,6 +4,7 @@ Members count equally, since free weights would fit the noise of the held-out ro
 fold by fold, so a candidate that went wrong on one fold still lends its models from the others.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from jaxsid.search.setting import Setting
 _CONTENDERS, _CONTENDING, _MOST_PER_FOLD = 120, 4.0, 8
 # A member's error is within this ratio of the leader's, and it strays this much at most.
 _CLOSE, _DISSENT, _QUORUM = 1.5, 1.25, 5
-_TRUST_IN_FITS = 1 / 3, 0
+_TRUST_IN_FITS, _ALIKE = (1 / 3, 0), 1.04
 
 
 class Seat(NamedTuple):
@@ -94,16 +95,17 @@ def _leaders(
         * entry.fitted[fold][output] ** trust
         for entry in (pool[index] for index in contenders)
     ]
+    waiting = {pool[index]: score for index, score in zip(contenders, scores, strict=True)}
     seats: list[Seat] = []
     bound = np.inf
-    for place in np.argsort(scores, kind="stable"):
-        entry = pool[contenders[place]]
-        if len(seats) == most or not scores[place] < bound:
-            break
-        new = all(entry.lineage != seat.entry.lineage for seat in seats)
-        if new and trial.passes(entry.models[fold]):
+    while waiting and len(seats) < most:
+        # Errors cancel better across kinds than within one.
+        alike = Counter(seat.entry.kind for seat in seats)
+        entry = min(waiting, key=lambda each: waiting[each] * _ALIKE ** alike[each.kind])
+        score, new = waiting.pop(entry), all(entry.lineage != s.entry.lineage for s in seats)
+        if new and score < bound and trial.passes(entry.models[fold]):
             seats.append(Seat(entry, fold))
-            bound = min(bound, _CLOSE * scores[place])
+            bound = min(bound, _CLOSE * score)
     return seats
 
 

@@ -76,7 +76,7 @@ EFFORTS = {
             Round(150, 0.02, None, 30_000),
             Round(200, 0.005, None, 60_000),
         ),
-        work=500e6,
+        work=400e6,
         folds=8,
         starts=12,
         most_units=32,

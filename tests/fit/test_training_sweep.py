@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxsid
-from jaxsid.fit.training import levenberg
+from jaxsid.fit.training import gauss_newton, levenberg
 from jaxsid.fit.training.gauss_newton import Cost
 from jaxsid.fit.training.objective import Objective
 from jaxsid.fit.training.sweep import sweep
@@ -113,3 +113,12 @@ def test_the_compiled_loop_takes_the_steps_of_the_host(estimated):
 
     for fused, hosted in zip(trained(True), trained(False), strict=True):
         assert_allclose(fused, hosted, rtol=1e-6, atol=1e-9)
+
+
+def test_compiled_code_solves_a_batch_without_lapack_whose_threads_would_deadlock():
+    roots, rights = np.random.default_rng(0).normal(size=(2, 5, 4, 4))
+    matrices = roots @ roots.transpose(0, 2, 1) + np.eye(4)
+    with working_precision():
+        compiled = jax.jit(gauss_newton._solve_each)
+        assert "lapack" not in compiled.lower(matrices, rights).as_text()
+        assert_allclose(compiled(matrices, rights), np.linalg.solve(matrices, rights), atol=1e-12)

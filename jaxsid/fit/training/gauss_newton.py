@@ -5,6 +5,7 @@ All of it runs on NumPy arrays and, inside a compiled loop, on traced ones.
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
 from jaxtyping import Bool, Float
@@ -107,7 +108,7 @@ def solve(system: Equations, point: Point, damping: Any) -> tuple[Point, Float[A
     sizes = (_STATE_DAMPING * damping + 1e-13) * xp.trace(own, axis1=1, axis2=2)
     own = own + sizes[:, None, None] * xp.eye(own.shape[1])[None]
     both = xp.concatenate([coupling, own_gradient[..., None]], axis=2)
-    eliminated = xp.linalg.solve(xp.where(xp.isfinite(own).all(), own, np.nan), both)
+    eliminated = _solve_each(own, both)
     removed = coupling.reshape(-1, len(matrix)).T @ eliminated.reshape(-1, len(matrix) + 1)
     change = _solve_definite(matrix - removed[:, :-1], removed[:, -1] - system.gradient)
     shift = -(eliminated[..., :-1] @ change + eliminated[..., -1])
@@ -126,6 +127,25 @@ def _solve_definite(matrix: Any, right: Any) -> Any:
         return np.nan * solution if failed else solution
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), right)
+
+
+def _solve_each(matrices: Float[Any, "chunks n n"], rights: Float[Any, "chunks n m"]) -> Any:
+    """For small positive definite matrices.
+
+    JAX's batched solve waits for XLA's own threads, which deadlocks when several loops run at once,
+    so compiled code inverts by Gauss-Jordan elimination.
+    """
+    if array_module(matrices) is np:
+        return np.linalg.solve(matrices, rights) if np.isfinite(matrices).all() else np.nan * rights
+    size = matrices.shape[1]
+
+    def eliminate(index: Any, table: Any) -> Any:
+        row = table[:, index, None, :] / table[:, index, index][:, None, None]
+        is_pivot = (jnp.arange(size, dtype=index.dtype) == index)[None, :, None]
+        return jnp.where(is_pivot, row, table - table[:, :, index, None] * row)
+
+    table = jnp.concatenate([matrices, jnp.broadcast_to(jnp.eye(size), matrices.shape)], axis=2)
+    return jax.lax.fori_loop(0, size, eliminate, table)[..., size:] @ rights
 
 
 def _metric(diagonal: Any, felt: Any) -> Any:

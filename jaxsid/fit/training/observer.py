@@ -17,7 +17,7 @@ from jaxsid.fit.training.gauss_newton import Cost
 from jaxsid.fit.training.objective import Objective
 from jaxsid.model.single import Model
 
-_ROWS, _SETTLING_ROWS = 2000, 30
+_ROWS, _SETTLING_ROWS, _RESCUE_STEPS = 2000, 30, 5
 # A new record may start further out than the training records went.
 _PRIOR_WIDENING = 2.0
 # Process noise, as a part of the states' motion, over measurement noise.
@@ -52,6 +52,8 @@ class Observer:
         cell, objective = model.cell, self.objective
         if objective is None or not isinstance(cell, StateSpace) or not np.isfinite(moments).all():
             return model
+        # A gain that was trained with the rest can be unstable, unnoticed on a short record.
+        steps = steps or _RESCUE_STEPS * (not _is_steady(cell))
         mean, covariance, _ = state_statistics(moments)
         cost = Cost(
             np.ones(len(model.outputs)), 0 * objective.decayed, logarithmic=True, state_decay=1e-3
