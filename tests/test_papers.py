@@ -77,6 +77,21 @@ def test_the_printed_network_scores_bound_our_medians(name, mode, parameters):
         assert np.median(found.errors(test, mode)) < printed
 
 
+def test_the_float32_route_holds_chongs_results(monkeypatch):
+    double = {name: chong.result(name, False) for name in ("ARX(3,2,1)", "ARX(5,6,0)", "NARX")}
+    monkeypatch.setenv("JAXSID_PRECISION", "float32")
+    for name, expected in double.items():
+        single = chong.result.__wrapped__(name, False)
+        for test in ("sinusoid", "ramp"):
+            errors = (each.errors(test, "free run") for each in (single, expected))
+            assert next(errors) == pytest.approx(next(errors), rel=1e-3)
+    network = chong.result.__wrapped__("TFFMLP(3,2,1)", False)
+    for test, printed in zip(
+        chong.TESTS, table_1.PRINTED["TFFMLP(3,2,1)", "one-step"], strict=True
+    ):
+        assert np.median(network.errors(test, "one-step")) < printed
+
+
 def test_the_recipes_have_the_papers_rates():
     cell = models.NETWORKS["RMLP"].build(systems.chong_training()).cell
     optimiser = models.RECIPES["RMLP"]["optimiser"]

@@ -34,10 +34,10 @@ def thinned(entries: Sequence[Entry], kept: Entry | None, most: int) -> list[Ent
     return found
 
 
-def within_noise(errors: Errors, least: Errors) -> bool:
-    """Whether `errors` exceed `least` by less than the difference varies from block to block."""
+def within_noise(errors: Errors, least: Errors, widths: float = 1) -> bool:
+    """Whether `errors` exceed `least` by less than `widths` standard errors of the difference."""
     excess = np.log(overall(errors) / overall(least))
-    if excess > _MOST_MARGIN:
+    if excess > _MOST_MARGIN * widths**2:
         return False
     scale = 2 * mean_squares(least)
     differences = [
@@ -45,5 +45,5 @@ def within_noise(errors: Errors, least: Errors) -> bool:
         for own, other in zip(*(np.array_split(e, _BLOCKS) for e in (errors, least)), strict=True)
     ]
     independent = np.count_nonzero(~np.isnan(least[:, 0]))
-    margin = max(np.std(differences, ddof=1) / np.sqrt(_BLOCKS), _LEAST_MARGIN, 15 / independent)
-    return bool(excess <= margin)
+    noise = np.std(differences, ddof=1) / np.sqrt(_BLOCKS)
+    return bool(excess <= max(widths * noise, _LEAST_MARGIN, 15 / independent))

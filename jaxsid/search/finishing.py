@@ -55,9 +55,7 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
     combines = setting.identifiable and rival.error > 2 * EXACT
     board = committee(setting, pool, trial, rival.errors) if combines else None
     least = board.errors if board else rival.errors
-    # A linear model is the simpler one whatever its size, and it extrapolates.
-    simplest = [*choice.front([e for e in pool if e.kind in LINEAR], is_safe), *entries]
-    best = next((entry for entry in simplest if choice.within_noise(entry.errors, least)), None)
+    best = _simplest(choice.front([e for e in pool if e.kind in LINEAR], is_safe), entries, least)
     if best and best not in entries:
         entries = choice.front([e for e in pool if not choice.dominates(e, best)], is_safe)
     entries = choice.thinned(entries, best, 8 if setting.effort.wide else 4)
@@ -78,6 +76,14 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
         hint = " Try a short horizon." * (setting.horizon == "free")
         setting.notes.append(f"No model predicts clearly better than a constant.{hint}")
     return _as_set(members, chosen, setting)
+
+
+def _simplest(linear: Sequence[Entry], entries: Sequence[Entry], least: Errors) -> Entry | None:
+    """The smallest that is as good as `least`. A linear one is simpler whatever its size."""
+    # The best of hundreds of nonlinear candidates leads by about two standard errors by luck.
+    if linear and choice.within_noise(linear[-1].errors, least, widths=2):
+        entries, least = linear, linear[-1].errors
+    return next((entry for entry in entries if choice.within_noise(entry.errors, least)), None)
 
 
 def _ensemble(board: Committee, seats: Sequence[Seat], finals: dict[Seat, Model]) -> _Member:
