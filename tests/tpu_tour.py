@@ -8,6 +8,7 @@ import importlib
 import json
 import pkgutil
 
+import equinox  # noqa: F401  (loaded first, so that its own programs go unwatched)
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
@@ -77,6 +78,7 @@ def tour():
         ranking(points)
     evolve.domination_matrix(points)
     evolve.crowding_distance(points)
+    evolve.mgg(lambda x, _: (x**2).sum(), jax.random.key(0), points[:8], 2)
     evolve.hypervolume(points, np.ones(2, np.float32))
 
 

@@ -125,7 +125,7 @@ def _peeled(objectives: Array, feasible: Array, enough: Array) -> Int[Array, " p
 
     def unfinished(carry: tuple[Array, Array]) -> Array:
         left, _ = carry
-        return left.any() & ((feasible & ~left).sum() < enough)
+        return left.any() & ((feasible & ~left).sum(dtype=jnp.int32) < enough)
 
     def peel(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         left, rank = carry
@@ -160,7 +160,7 @@ def _swept(objectives: Array, feasible: Array, enough: Array) -> Int[Array, " po
     fronts = jax.lax.scan(place, start, (second, copy))[1].astype(jnp.int32)
     rank = jnp.where(feasible, arrays.unsort(fronts, order) + 1, 0)
     sizes = jnp.zeros(size + 1, jnp.int32).at[rank].add(feasible.astype(jnp.int32))
-    return jnp.minimum(rank, 1 + (jnp.cumsum(sizes) < enough).sum(dtype=jnp.int32))
+    return jnp.minimum(rank, 1 + (jnp.cumsum(sizes, dtype=jnp.int32) < enough).sum(dtype=jnp.int32))
 
 
 def distinct(objectives: Array, violation: Array | None, finite: Array) -> Bool[Array, " pop"]:

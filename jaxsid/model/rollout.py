@@ -110,7 +110,7 @@ def run_blocks(
         held, reach = Held(numerics) if count > size else numerics, model.reach
         for first in range(warmup, len(y), size):
             predicted = _one_step(held, block(u, first, reach), block(y, first, reach))
-            yield np.asarray(predicted)[: len(y) - first]
+            yield to_numpy(predicted)[: len(y) - first]
         return
     # A full window is all that a stateless model needs, whatever the warm-up's length.
     past, steps = slice(warmup - model.reach, warmup), 1 if horizon == "free" else horizon

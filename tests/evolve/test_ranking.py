@@ -138,3 +138,5 @@ def test_many_rows_of_two_objectives_get_the_fronts_of_all_pairs(levels):
     finite = ~np.isnan(points[:, 0])
     _, fronts = NonDominatedSorting().do(points[finite].astype(float), return_rank=True)
     np.testing.assert_array_equal(evolve.front_rank(points)[finite], fronts + 1)
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(evolve.front_rank(points[finite].astype(float)), fronts + 1)
