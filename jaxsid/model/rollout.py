@@ -107,7 +107,8 @@ def run_blocks(
 
     stateless = model.cell.hidden_size == 0 and xp is np
     if stateless and horizon == 1 and not np.isnan(y).any():
-        held, reach = Held(numerics) if count > size else numerics, model.reach
+        held: Any = Held(numerics) if count > size else numerics
+        reach = model.reach
         for first in range(warmup, len(y), size):
             predicted = _one_step(held, block(u, first, reach), block(y, first, reach))
             yield to_numpy(predicted)[: len(y) - first]

@@ -61,18 +61,17 @@ def linear_recipes(setting: Setting) -> Iterator[Recipe]:
 
 def network_recipes(setting: Setting, linear: list[Recipe]) -> Iterator[Recipe]:
     """The most promising forms come first, since expensive data afford only the first few."""
-    forms: list[Form] = ["full"]
-    forms += ["integrating"] if setting.correlation > _SLOW else []
-    favoured = list(forms)
-    forms += ["affine"] if setting.effort.wide and setting.delays else []
-    every_start = len(forms)
-    forms += ["wiener", "hammerstein"] if setting.effort.wide and setting.delays else []
+    favoured: list[Form] = ["full", "integrating"] if setting.correlation > _SLOW else ["full"]
+    wide = setting.effort.wide and setting.delays
+    usual: list[Form] = [*favoured, "affine"] if wide else favoured
+    every: list[Form] = [*usual, "wiener", "hammerstein"] if wide else usual
     for start in range(setting.effort.starts):
-        for place, form in enumerate(forms if start % 3 == 0 else forms[:every_start]):
+        for place, form in enumerate(usual if start % 3 else every):
             for index, recipe in enumerate(linear):
                 fit = functools.partial(_with_net, setting, recipe, form, start, (place, index))
                 name = f"{recipe.names[0].removeprefix('linear ')} {form} {start}"
-                first = form in favoured and (start == 0 or (form != "full" and setting.looped))
+                servo = form == "integrating" and setting.looped
+                first = servo or (form in favoured and start == 0)
                 yield Recipe("state-space", [name], fit, form=form, favoured=first)
 
 

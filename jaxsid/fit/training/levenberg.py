@@ -45,8 +45,7 @@ def begin(
         "parameters for Levenberg-Marquardt", len(objective.trainable), "use an Optax optimiser"
     )
     if objective.fused:
-        blanks = [Attempt(point, None, None) for point in points]  # pyright: ignore[reportArgumentType]
-        return [_fused(objective, cost, b, objective.trainable, 0, 0, carry_on) for b in blanks]
+        return [_fused(objective, cost, point, _Request(carry_on=carry_on)) for point in points]
     pairs = zip(points, objective.sums(points, carry_on=carry_on), strict=True)
     return [Attempt(point, sums, cost(sums.losses, point)) for point, sums in pairs]
 
@@ -76,7 +75,12 @@ def advance(
     """Each attempt after this many accepted steps, or once it has converged."""
     moving = objective.trainable if moving is None else moving
     if objective.fused:
-        return [_fused(objective, cost, a, moving, steps, tolerance, False) for a in attempts]
+        return [
+            _fused(
+                objective, cost, a.point, _Request(steps, tolerance, a.damping, a.stalls), moving
+            )
+            for a in attempts
+        ]
     attempts = list(attempts)
 
     def batch(indices: list[int]) -> list[int]:
@@ -122,22 +126,25 @@ def _judged(
     return choose(gain > 0, accepted, rejected)
 
 
+class _Request(NamedTuple):
+    """What a compiled loop is to do. With no steps, it only evaluates its point."""
+
+    steps: Any = 0
+    tolerance: Any = 0.0
+    damping: Any = _FIRST_DAMPING
+    stalls: Any = 0
+    carry_on: Any = False
+
+
 def _fused(
-    objective: Objective,
-    cost: Cost,
-    attempt: Attempt,
-    moving: np.ndarray,
-    steps: int,
-    tolerance: float,
-    carry_on: bool,
+    objective: Objective, cost: Cost, point: Point, request: _Request, moving: Any = None
 ) -> Attempt:
-    # All numbers become arrays, so that every use shares one program.
-    anchor = Point(*(a + 0 * p for a, p in zip(cost.anchor, attempt.point, strict=True)))
+    # All numbers become arrays of fixed shapes, so that every use shares one program.
+    anchor = Point(*(own + 0 * like for own, like in zip(cost.anchor, point, strict=True)))
     cost = cost._replace(anchor=anchor, state_decay=np.float64(cost.state_decay))
-    limit = np.int32(steps), np.float64(tolerance), np.bool_(carry_on)
-    progress = attempt.point, attempt.damping, attempt.stalls
-    (lane,) = objective.lanes
-    return to_numpy(_loop(lane, objective.totals, cost, moving, *progress, *limit))
+    request = _Request._make(map(np.asarray, request))
+    (lane,), moving = objective.lanes, objective.trainable if moving is None else moving
+    return to_numpy(_loop(lane, objective.totals, cost, point, request, moving))
 
 
 @kernel
@@ -145,19 +152,18 @@ def _loop(
     lane: Any,
     totals: Float[Any, " outputs"],
     cost: Cost,
-    moving: Any,
     point: Point,
-    damping: Any,
-    stalls: Any,
-    steps: Any,
-    tolerance: Any,
-    carry_on: Any,
+    request: _Request,
+    moving: Bool[Any, " parameters"],
 ) -> Attempt:
     """The first turn only evaluates the point, so that each kind of pass is compiled once."""
-    recursion, dtype = lane[0], damping.dtype
+    recursion, loss, signals, plan = lane
+    steps, tolerance, damping, stalls, carry_on = request
+    dtype = damping.dtype
 
     def run(point: Point, emphasis: Any, differentiate: bool, carry_on: Any) -> Sums:
-        sums = sweep(*lane, point.parameters, point.starts[0], emphasis, differentiate, carry_on)
+        own = point.parameters, point.starts[0], emphasis
+        sums = sweep(recursion, loss, signals, plan, *own, differentiate, carry_on)
         return sums._replace(
             losses=sums.losses / totals, by_chunk=sums.by_chunk[None], entered=sums.entered[None]
         )
@@ -172,8 +178,8 @@ def _loop(
 
         def proposed() -> Any:
             fresh = attempt.failures == 0
-            sums = jax.lax.cond(fresh, lambda: linearised(attempt), lambda: kept)
-            return sums, *solve(sums, attempt.point, attempt.damping)
+            system = jax.lax.cond(fresh, lambda: linearised(attempt), lambda: kept)
+            return system, *solve(system, attempt.point, attempt.damping)
 
         def unmoved() -> Any:
             return kept, attempt.point, jnp.zeros((), dtype)
