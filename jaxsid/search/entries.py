@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
+from jaxsid.cells.polynomial import Polynomial
 from jaxsid.data import Data
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.prediction import record_errors
@@ -70,6 +71,14 @@ class Entry:
     @functools.cached_property
     def error(self) -> float:
         return overall(self.errors)
+
+    @property
+    def is_linear(self) -> bool:
+        """A sparse polynomial may have found a use for linear terms only."""
+        return self.kind in LINEAR or all(
+            isinstance(model.cell, Polynomial) and model.cell.degree <= 1 and model.rails is None
+            for model in self.models
+        )
 
     @functools.cached_property
     def size(self) -> int:

@@ -67,7 +67,17 @@ def examine(
     if validation is None:
         setting.folds = make_folds(data, setting.effort.folds, setting.warmup)
     else:
-        setting.folds = [Fold(data, without_spikes(validation.aligned_to(data.channels))[0])]
+        validation = without_spikes(validation.aligned_to(data.channels))[0]
+        setting.folds = [Fold(data, validation)]
+    _set_rails(setting, validation)
+
+
+def _set_rails(setting: Setting, validation: Data | None) -> None:
+    setting.rails = find_rails(setting.data, setting.delays, validation)
+    if setting.rails is not None:
+        for name, own in zip(setting.data.outputs, setting.rails.T, strict=True):
+            if found := " and ".join(f"{rail:g}" for rail in own[np.isfinite(own)]):
+                setting.notes.append(f"{name!r} stops at {found}, and so do the nonlinear models.")
 
 
 def _cleaned(setting: Setting) -> Data:
@@ -82,12 +92,6 @@ def _cleaned(setting: Setting) -> Data:
     if spikes:
         setting.notes.append(f"Output samples left out as spikes: {spikes}.")
         setting.spread = Scaling.of(setting.data).y_scale
-    setting.rails = find_rails(setting.data)
-    for name, own in zip(
-        setting.data.outputs, () if setting.rails is None else setting.rails.T, strict=False
-    ):
-        if found := " and ".join(f"{rail:g}" for rail in own[np.isfinite(own)]):
-            setting.notes.append(f"{name!r} stops at {found}, and so do the nonlinear models.")
     return setting.data
 
 

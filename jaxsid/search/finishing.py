@@ -55,7 +55,7 @@ def finish(setting: Setting, pool: Sequence[Entry], refit: bool) -> ParetoSet:
     combines = setting.identifiable and rival.error > 2 * EXACT
     board = committee(setting, pool, trial, rival.errors) if combines else None
     least = board.errors if board else rival.errors
-    best = _simplest(choice.front([e for e in pool if e.kind in LINEAR], is_safe), entries, least)
+    best = _simplest(choice.front([e for e in pool if e.is_linear], is_safe), entries, least)
     if best and best not in entries:
         entries = choice.front([e for e in pool if not choice.dominates(e, best)], is_safe)
     entries = choice.thinned(entries, best, 8 if setting.effort.wide else 4)

@@ -33,6 +33,8 @@ class Fold(NamedTuple):
 
 def make_folds(data: Data, count: int, warmup: int) -> list[Fold]:
     records, periods = zip(*map(_without_repeats, data.records), strict=True)
+    # A period that is short beside the warm-up would leave no piece to train on.
+    periods = [p if p > 4 * warmup else len(r.y) for r, p in zip(records, periods, strict=True)]
     data = data.with_records(records)
     if len(data) <= _SHORT_ROWS:
         spans = [((index / count, (index + 1) / count),) for index in range(count)]

@@ -65,7 +65,7 @@ def _run(
     def entries_of(recipe: Recipe) -> list[Entry]:
         def fit(data: Data) -> Sequence[Model]:
             models = recipe.fit(data)
-            railed = setting.rails is not None and recipe.kind not in LINEAR
+            railed = setting.rails is not None and recipe.kind not in (*LINEAR, "own")
             return [model.replaced(rails=setting.rails) for model in models] if railed else models
 
         def entry(index: int, models: Sequence[Model]) -> Entry:

@@ -80,7 +80,7 @@ def grown(model: Model, units: int, generator: np.random.Generator) -> Model:
     cell = model.cell
     assert isinstance(cell, StateSpace)
     bare = cell.trimmed()[0]
-    repeated = np.resize(np.asarray(bare.kinks), units)
+    repeated = None if bare.kinks is None else np.resize(bare.kinks, units)
     larger = with_more_units(bare, units - len(bare.units.bias), generator, kinks=repeated)
     return model.replaced(cell=larger.resized(cell.hidden_size, units))
 

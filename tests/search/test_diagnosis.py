@@ -1,5 +1,7 @@
 """What the search reads from the records before it fits anything."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -93,18 +95,31 @@ def test_exact_repeats_are_left_out():
 def test_rails_are_found_where_an_output_keeps_running_into_them():
     data = systems.example("linear")
     clipped = np.column_stack([data.y.clip(-0.5, 0.7), data.y.clip(None, 0.6), data.y])
-    found = find_rails(Data(u=data.u, y=clipped))
+    found = find_rails(Data(u=data.u, y=clipped), {0: 1})
     assert found.tolist() == [[-0.5, -np.inf, -np.inf], [0.7, 0.6, np.inf]]
+    further = Data(u=data.u, y=np.column_stack([data.y.clip(-0.5, 0.8), *clipped.T[1:]]))
+    found = find_rails(Data(u=data.u, y=clipped), {0: 1}, further)
+    assert found.tolist() == [[-0.5, -np.inf, -np.inf], [np.inf, 0.6, np.inf]]
 
 
 def test_a_coarse_sensor_a_start_from_rest_and_a_steady_state_are_no_rails():
     data = systems.example("linear")
-    assert find_rails(Data(u=data.u, y=data.y.round(1))) is None
-    u = np.concatenate([np.zeros(100), np.random.default_rng(0).uniform(1, 2, 400)])
-    assert find_rails(Data(u=u, y=lag(u))) is None
+    assert find_rails(Data(u=data.u, y=data.y.round(1)), {0: 1}) is None
+    generator = np.random.default_rng(0)
+    u = np.concatenate([np.zeros(100), generator.uniform(1, 2, 400)])
+    assert find_rails(Data(u=u, y=lag(u)), {0: 1}) is None
     u = np.tile(np.repeat([0.0, 1.0], 100), 5)
-    for decimals in (1, 2, 6):
-        assert find_rails(Data(u=u, y=lag(u).round(decimals))) is None
+    logged = np.column_stack([u + 0.005 * generator.normal(size=1000), generator.random(1000)])
+    for pole, delay, decimals in itertools.product((0.2, 0.5, 0.8), (1, 30), (1, 2, 6)):
+        data = Data(u=logged, y=lag(u, pole, delay).round(decimals))
+        assert find_rails(data, {0: delay}) is None
+
+
+def test_a_long_warm_up_still_leaves_rows_of_a_short_period_to_train_on():
+    generator = np.random.default_rng(0)
+    u = np.tile(generator.normal(size=400), 10)
+    (fold,) = make_folds(Data(u=u, y=generator.normal(size=4000)), 4, warmup=150)
+    assert len(fold.train) == 3000
 
 
 def test_a_sample_of_a_long_record_is_of_about_the_size_asked():

@@ -7,6 +7,7 @@ import pytest
 
 import jaxsid
 from jaxsid import Data, InputError, Lags, systems
+from jaxsid.search import states
 
 LAGGED = {"effort": "quick", "families": ["arx", "polynomial"]}
 
@@ -181,3 +182,11 @@ def test_direct_false_bars_the_present_input_from_given_lags():
     front = jaxsid.identify(data, lags=Lags(2, 2, 0), direct=False, **LAGGED)
     singles = [member for member in front if member.family != "ensemble"]
     assert singles and all(member.regressors.u.lag.min(initial=1) == 1 for member in singles)
+
+
+def test_a_state_space_start_without_kinks_can_grow():
+    data = systems.example("duffing", 200)
+    start = jaxsid.state_space(data, order=2, hidden=2)
+    larger = states.grown(start, 4, np.random.default_rng(0))
+    assert larger.parameter_count > start.parameter_count
+    np.testing.assert_allclose(*(jaxsid.predict(model, data) for model in (larger, start)))

@@ -102,7 +102,7 @@ def _kalman_gains(cell: StateSpace) -> Iterator[Float[np.ndarray, "states output
 
 
 def _is_steady(cell: StateSpace) -> bool:
-    """Far from the data the net saturates, and the gain must not destabilise what is left."""
+    """Far from the data tanh units saturate, so the gain must not destabilise the linear part."""
     a, c = np.split(cell.linear.weights[:, : cell.hidden_size], [cell.hidden_size])
     with_gain, without = (np.abs(np.linalg.eigvals(each)).max() for each in (a - cell.gain @ c, a))
     return bool(with_gain <= max(without, 1))
