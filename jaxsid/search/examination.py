@@ -11,8 +11,9 @@ from jaxsid.fit.arx import least_squares_arx
 from jaxsid.fit.checks import regressors_for, uninformative_inputs
 from jaxsid.lags import Lags
 from jaxsid.model.scaling import Scaling, channel_values
+from jaxsid.search.effort import EFFORTS
 from jaxsid.search.feedback import excitation
-from jaxsid.search.folds import Fold, at_most, make_folds
+from jaxsid.search.folds import Fold, at_most, follows_one_trajectory, make_folds
 from jaxsid.search.rails import find_rails
 from jaxsid.search.setting import Setting
 from jaxsid.search.spikes import without_spikes
@@ -65,6 +66,8 @@ def examine(
     elif setting.looped:
         _allow_for_instability(setting, sample)
     if validation is None:
+        if setting.looped and follows_one_trajectory(data):
+            _allow_for_one_trajectory(setting)
         setting.folds = make_folds(data, setting.effort.folds, setting.warmup)
     else:
         validation = without_spikes(validation.aligned_to(data.channels))[0]
@@ -132,6 +135,15 @@ def _earliest_lags(setting: Setting, sample: Data, direct: bool | None) -> dict[
                 "it; direct=True (--direct) allows one."
             )
     return earliest
+
+
+def _allow_for_one_trajectory(setting: Setting) -> None:
+    """Held-out rows then resemble the rest, and a longer search only learns them by heart."""
+    note = "The log repeats one closed-loop trajectory, so try the models on another."
+    if setting.effort.work > EFFORTS["normal"].work:
+        setting.effort = EFFORTS["normal"]
+        note += " The effort was kept at normal; give validation records to search for longer."
+    setting.notes.append(note)
 
 
 def _allow_for_instability(setting: Setting, sample: Data) -> None:

@@ -14,6 +14,7 @@ _HELD_OUT = ((0.375, 0.5), (0.875, 1.0))
 _MOST_HELD_OUT_ROWS = 20_000
 # A controller that follows one trajectory again and again repeats itself only roughly.
 _SHORTEST_PERIOD, _REPEAT_TOLERANCE = 400, 0.05
+_TRACKING = 0.1
 
 
 class Fold(NamedTuple):
@@ -62,6 +63,18 @@ def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
     ]
     count = min(len(parts), round(rows * len(parts) / sum(len(part.y) for part in parts)))
     return data.with_records([parts[int((i + 0.5) * len(parts) / count)] for i in range(count)])
+
+
+def follows_one_trajectory(data: Data) -> bool:
+    """Whether the outputs repeat far more exactly than the inputs, as a controller makes them."""
+
+    def tracks(record: Record) -> bool:
+        if (period := _period(record.u[: 2**18])) is None:
+            return False
+        u, y = (np.nanstd(s[period:] - s[:-period], 0) / (np.nanstd(s, 0) + 1e-300) for s in record)
+        return bool(y.max() < _TRACKING * u.max())
+
+    return all(map(tracks, data.records))
 
 
 def _fold(

@@ -8,7 +8,7 @@ import pytest
 from jaxsid import Data, systems
 from jaxsid.search import choice
 from jaxsid.search.feedback import excitation
-from jaxsid.search.folds import at_most, make_folds
+from jaxsid.search.folds import at_most, follows_one_trajectory, make_folds
 from jaxsid.search.rails import find_rails
 from jaxsid.search.spikes import without_spikes
 from jaxsid.search.structure import find_delays
@@ -84,6 +84,16 @@ def test_a_repeated_input_is_held_out_at_the_same_phases(jitter):
     trained = np.concatenate([record.y for record in fold.train.records]) % 1000
     scored = np.concatenate([record.y[5:] for record in fold.held_out.records]) % 1000
     assert len(scored) == 1000 and not np.isin(scored, trained).any()
+
+
+def test_a_tracked_trajectory_is_told_from_a_periodic_test_signal():
+    generator = np.random.default_rng(0)
+    wanted = np.tile(systems.multisine(1000, (0.002, 0.02)), 4)
+    disturbance = 0.01 * generator.normal(size=4000)
+    assert follows_one_trajectory(Data(u=wanted - disturbance, y=np.roll(wanted, 1)))
+    assert not follows_one_trajectory(Data(u=wanted, y=np.roll(wanted, 1)))
+    assert not follows_one_trajectory(Data(u=wanted - disturbance, y=lag(wanted) + disturbance))
+    assert not follows_one_trajectory(systems.example("pi-moving"))
 
 
 def test_exact_repeats_are_left_out():
