@@ -140,7 +140,9 @@ def _with_net(
     units = UNITS // 2 if form in ("wiener", "hammerstein") or start % 3 == 1 else UNITS
     units = int(np.clip(room / (cell.sees.sum() + 1 + np.count_nonzero(cell.rates)), 1, units))
     generator = setting.generator(3, start, *labels)
-    cell = with_more_units(cell, units, generator, _STEEPNESS[start % 3], kinks(start, units))
+    # Kinked starts blow up more often, which a lone start cannot afford.
+    kinked = kinks(start, units) & (setting.effort.starts > 1)
+    cell = with_more_units(cell, units, generator, _STEEPNESS[start % 3], kinked)
     return [model.replaced(cell=cell.resized(model.cell.hidden_size, UNITS))]
 
 
