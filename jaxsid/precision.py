@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,11 +65,7 @@ def cast(tree: T) -> T:
     of that time.
     """
     real = real_dtype()
-    return jax.tree.map(lambda leaf: _converted(leaf, real) if _is_array(leaf) else leaf, tree)
-
-
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | np.generic | jax.Array)
+    return jax.tree.map(lambda leaf: _converted(leaf, real) if eqx.is_array(leaf) else leaf, tree)
 
 
 def _converted(array: Any, real: np.dtype) -> Any:
@@ -145,7 +142,7 @@ def _taken_apart(tree: Any) -> tuple[Any, list[Any]]:
         if isinstance(leaf, Held):
             other, array = leaf.layout, leaf.arrays
         else:
-            other, array = (None, _converted(leaf, real)) if _is_array(leaf) else (leaf, None)
+            other, array = (None, _converted(leaf, real)) if eqx.is_array(leaf) else (leaf, None)
         others.append(other)
         arrays.append(array)
     return (structure, tuple(others)), arrays

@@ -74,15 +74,16 @@ class Entry:
 
     @property
     def is_linear(self) -> bool:
-        """A sparse polynomial may have found a use for linear terms only."""
-        return self.kind in LINEAR or all(
-            isinstance(model.cell, Polynomial) and model.cell.degree <= 1 and model.rails is None
-            for model in self.models
-        )
+        return self.kind in LINEAR or all(map(is_linear_polynomial, self.models))
 
     @functools.cached_property
     def size(self) -> int:
         return max(self.as_family(model).parameter_count for model in self.models)
+
+
+def is_linear_polynomial(model: Model) -> bool:
+    """A sparse polynomial may have found a use for linear terms only."""
+    return isinstance(model.cell, Polynomial) and model.cell.degree <= 1 and model.rails is None
 
 
 @np.errstate(over="ignore")
@@ -110,7 +111,7 @@ def correlation_time(errors: Errors) -> float:
 
 
 @np.errstate(all="ignore")
-def mean_squares(errors: Float[np.ndarray, "*models rows outputs"]) -> np.ndarray:
+def mean_squares(errors: Errors) -> np.ndarray:
     scored = ~np.isnan(errors)
     return (
         np.where(scored, errors**2, 0).sum(axis=-2) / np.maximum(scored.sum(axis=-2), 1) + EXACT**2

@@ -14,7 +14,7 @@ _HELD_OUT = ((0.375, 0.5), (0.875, 1.0))
 _MOST_HELD_OUT_ROWS = 20_000
 # A controller that follows one trajectory again and again repeats itself only roughly.
 _SHORTEST_PERIOD, _REPEAT_TOLERANCE = 400, 0.05
-_TRACKING = 0.1
+_TRACKING, _PERIOD_ROWS = 0.1, 2**18
 
 
 class Fold(NamedTuple):
@@ -69,7 +69,7 @@ def follows_one_trajectory(data: Data) -> bool:
     """Whether the outputs repeat far more exactly than the inputs, as a controller makes them."""
 
     def tracks(record: Record) -> bool:
-        if (period := _period(record.u[: 2**18])) is None:
+        if (period := _period(record.u)) is None:
             return False
         u, y = (np.nanstd(s[period:] - s[:-period], 0) / (np.nanstd(s, 0) + 1e-300) for s in record)
         return bool(y.max() < _TRACKING * u.max())
@@ -109,7 +109,7 @@ def _fold(
 
 def _without_repeats(record: Record) -> tuple[Record, int]:
     """The record up to where it only repeats itself, and the period of its input or its length."""
-    y, period = record.y, _period(record.u[: 2**18])
+    y, period = record.y, _period(record.u)
     if period is None:
         return record, len(y)
     both = np.hstack(record)
@@ -120,6 +120,7 @@ def _without_repeats(record: Record) -> tuple[Record, int]:
 
 
 def _period(u: np.ndarray) -> int | None:
+    u = u[:_PERIOD_ROWS]
     rows = len(u)
     if rows < 2 * _SHORTEST_PERIOD or not u.size:
         return None

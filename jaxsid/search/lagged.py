@@ -24,7 +24,7 @@ from jaxsid.fit.rbf.greedy import greedy_rbf_path
 from jaxsid.lags import Regressors
 from jaxsid.model.single import Model
 from jaxsid.precision import bucket, pad_axis
-from jaxsid.search.entries import Kind
+from jaxsid.search.entries import Kind, is_linear_polynomial
 from jaxsid.search.setting import Setting
 
 _HIGHEST_DEGREE, _UNITS = 5, 8
@@ -184,6 +184,5 @@ def _as_arx(model: Model) -> Model:
 
 
 def _linear_as_arx(model: Model) -> Model:
-    assert isinstance(model.cell, Polynomial)
-    linear = model.cell.degree <= 1 and len(model.outputs) == 1 and model.rails is None
+    linear = is_linear_polynomial(model) and len(model.outputs) == 1
     return _as_arx(model) if linear else model.trimmed()
