@@ -9,15 +9,17 @@ import jaxsid
 
 PACKAGE = Path(jaxsid.__file__).parent
 LAYERS = [
-    {"__init__", "errors", "limits", "progress", "tables", "precision", "parallel", "atomic"},
-    {"evolve", "families"},
-    {"data", "lags", "resampling", "systems"},
+    {"__init__", "core"},
+    {"evolve"},
+    {"records", "systems"},
     {"cells"},
     {"model"},
+    {"solvers"},
+    {"diagnose"},
     {"fit"},
     {"analysis"},
     {"search"},
-    {"io", "export", "plot", "report", "sklearn"},
+    {"readers", "export", "plot", "report"},
     {"cli", "__main__"},
 ]
 LAYER_OF = {name: index for index, layer in enumerate(LAYERS) for name in layer}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import jaxsid
-from jaxsid.limits import LIMITS
+from jaxsid.core.limits import LIMITS
 
 PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
 

@@ -20,7 +20,7 @@ import pandas as pd
 
 import jaxsid
 from experiments.benchmarks.harness import DataSet, data_sets, geometric_mean, process_seconds
-from jaxsid.tables import Table
+from jaxsid.core.tables import Table
 
 # The best black-box results known to us, mostly as collected by Champneys et al. (2024).
 PUBLISHED = {

@@ -18,8 +18,8 @@ import jaxsid
 from experiments.benchmarks import fits, harness
 from experiments.benchmarks.fits import FITS
 from jaxsid.cells.polynomial import Polynomial as PolynomialCell
+from jaxsid.core.tables import Table
 from jaxsid.systems import chong_training, example, kondo_records
-from jaxsid.tables import Table
 
 SIZE = LAGS, DEGREE, TERMS = 5, 3, 25
 TRAINING_STEPS = 30

@@ -28,8 +28,8 @@ from threadpoolctl import threadpool_limits
 
 import jaxsid
 from experiments.benchmarks import harness
+from jaxsid.core.tables import Table
 from jaxsid.fit import rbf
-from jaxsid.tables import Table
 
 ROWS, CANDIDATES, MAX_CENTRES, POPULATION, GENERATIONS = 1000, 500, 48, 200, 50
 WIDTH, RIDGE, CROSSOVER_RATE, SEEDS = 1.0, 0.01, 0.9, 5

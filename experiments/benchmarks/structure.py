@@ -4,7 +4,7 @@ import numpy as np
 
 import jaxsid
 from experiments.benchmarks.harness import geometric_mean, timed
-from jaxsid.tables import Table
+from jaxsid.core.tables import Table
 
 PLANTS = "dead-zone saturation friction hysteresis coloured-noise wiener-hammerstein tanks duffing"
 SEARCHES = {

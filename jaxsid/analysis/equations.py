@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
-from jaxsid.errors import InputError, check_count
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.tables import Table
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.single import Model
-from jaxsid.tables import Table
 
 # The regressor indices of a term's factors; () is the constant.
 Term = tuple[int, ...]

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsid.analysis.state_equations import flattened, transition
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import kernel, single_precision, to_numpy
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import weighted_members
-from jaxsid.precision import kernel, single_precision, to_numpy
 
 _SETTLING_SAMPLES, _ITERATIONS, _HALVINGS = 500, 60, 12
 # Where the outputs start from, in half-ranges from the middle of their training ranges.

@@ -6,8 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtri
 
-from jaxsid.data import Data, with_channels
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.held_out import blocks_with_spread, mean_and_spread
@@ -20,6 +19,7 @@ from jaxsid.model.prediction import (
     warn_of_divergence,
 )
 from jaxsid.model.rollout import Horizon, check_horizon
+from jaxsid.records.data import Data, with_channels
 
 
 class Interval(NamedTuple):

@@ -16,11 +16,11 @@ from jaxsid.analysis.equilibrium import (
 )
 from jaxsid.analysis.state_equations import state_units
 from jaxsid.analysis.validity import beyond_ranges
-from jaxsid.data import Channels, find_channels
-from jaxsid.errors import DataWarning, InputError
+from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model
-from jaxsid.tables import Table
+from jaxsid.records.data import Channels, find_channels
 
 # A pole this near the unit circle is on it, but for rounding.
 _MARGINAL = 1e-9

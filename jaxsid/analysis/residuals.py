@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtri
 
-from jaxsid import limits
-from jaxsid.data import Data, with_channels
-from jaxsid.errors import InputError, check_count
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.tables import Table
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import first_divergence, resolve_warmup, run_records
-from jaxsid.tables import Table
+from jaxsid.records.data import Data, with_channels
 
 Values = Float[np.ndarray, " time"]
 

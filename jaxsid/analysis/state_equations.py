@@ -8,10 +8,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from jaxsid.core.precision import kernel
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble, as_model, weighted_members
 from jaxsid.model.single import Model, State
-from jaxsid.precision import kernel
 
 
 class StateUnits(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from jaxsid.analysis.equations import algebraic_model, user_terms
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 
 
 def arx_polynomials(model: Any) -> tuple[Float[np.ndarray, "..."], Float[np.ndarray, "..."]]:

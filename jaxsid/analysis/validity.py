@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsid import limits
-from jaxsid.data import Data, is_record_list, with_channels
-from jaxsid.errors import InputError, check_count
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.held_out import blocks_with_spread
 from jaxsid.model.prediction import stretches_of
 from jaxsid.model.scores import score
-from jaxsid.tables import Table
+from jaxsid.records.data import Data, is_record_list, with_channels
 
 MARGIN = 0.05
 

@@ -7,11 +7,11 @@ import numpy as np
 from jaxsid.analysis.intervals import predict_interval
 from jaxsid.analysis.residuals import MEANINGS, ResidualTests, residual_tests
 from jaxsid.analysis.validity import outside_training
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.rollout import Horizon, horizon_name
 from jaxsid.model.scores import Score, score
+from jaxsid.records.data import Data
 
 Grade = Literal["good", "fair", "poor"]
 LEVEL = 0.9

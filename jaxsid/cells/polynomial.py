@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
-from jaxsid.precision import array_module, bucket, pad_axis
+from jaxsid.core.precision import array_module, bucket, pad_axis
 
 
 def monomials(x: Float[Array, "regressors *rows"], terms: Int[Any, "*terms degree"]) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
-from jaxsid.errors import InputError
-from jaxsid.precision import array_module, bucket, kernel, pad_axis, to_numpy
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import array_module, bucket, kernel, pad_axis, to_numpy
 
 
 def gaussian_basis(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.cells.mlp import Layer, activation
-from jaxsid.precision import pad_axis
+from jaxsid.core.precision import pad_axis
 
 # While the state is uncertain a linearisation is too, so the filter trusts each sample less.
 _UNDERWEIGHTING = 0.1

@@ -16,7 +16,7 @@ from jaxsid.cli.compile_cache import enable_compile_cache
 from jaxsid.cli.fit import fit
 from jaxsid.cli.predict import predict
 from jaxsid.cli.saved import export, report, score, show
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 
 app = typer.Typer(
     add_completion=False,

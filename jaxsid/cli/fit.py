@@ -8,12 +8,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import jaxsid
-from jaxsid.atomic import check_writable
 from jaxsid.cli import terminal
 from jaxsid.cli.options import HorizonText, Reading, comma_list, parse_horizon, reads_files
 from jaxsid.cli.saved import describe
-from jaxsid.errors import InputError
-from jaxsid.families import FAMILIES
+from jaxsid.core.atomic import check_writable
+from jaxsid.core.errors import InputError
+from jaxsid.core.families import FAMILIES
 
 
 class Effort(StrEnum):

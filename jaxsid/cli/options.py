@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import jaxsid
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A saved model or Pareto set.")]
 Files = Annotated[list[Path], Argument(metavar="FILE", help="Records, one per file.")]

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import jaxsid
-from jaxsid.atomic import check_writable
 from jaxsid.cli import terminal
 from jaxsid.cli.options import (
     HorizonText,
@@ -18,7 +17,8 @@ from jaxsid.cli.options import (
     parse_horizon,
     reads_files,
 )
-from jaxsid.errors import InputError
+from jaxsid.core.atomic import check_writable
+from jaxsid.core.errors import InputError
 
 
 @reads_files

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from jaxsid.errors import InputError
-from jaxsid.progress import Progress
-from jaxsid.tables import Table
+from jaxsid.core.errors import InputError
+from jaxsid.core.progress import Progress
+from jaxsid.core.tables import Table
 
 
 def result(*parts: Table | str) -> None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.evolve import arrays
 from jaxsid.evolve.ranking import as_floats
 

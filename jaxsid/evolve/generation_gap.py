@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.evolve import draws
 from jaxsid.evolve.operators import undx
 from jaxsid.evolve.ranking import as_floats

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.evolve.ranking import Objectives, as_floats, checked
 
 # Slices of a three-objective front that are measured at once.

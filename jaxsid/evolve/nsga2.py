@@ -12,8 +12,8 @@ from jax.core import Tracer
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from jaxsid import limits
-from jaxsid.errors import InputError, check_count
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.evaluation import Evaluation, evaluate_all, unpacked
 from jaxsid.evolve.ranking import front_rank, pareto_mask

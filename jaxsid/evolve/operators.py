@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.evolve import arrays, draws
 
 Genes = Float[Array, "*batch genes"]

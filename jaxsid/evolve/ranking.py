@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.evolve import arrays
 
 Objectives = Float[ArrayLike, "pop obj"]

@@ -4,15 +4,15 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsid.cells.linear import Linear
-from jaxsid.data import Data
 from jaxsid.fit.checks import regressors_for
-from jaxsid.fit.least_squares import check_rows
-from jaxsid.fit.regression import Regression, Rows
-from jaxsid.fit.terms import candidate_terms
-from jaxsid.lags import Lags, Regressors
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Lags, Regressors
+from jaxsid.solvers.least_squares import check_rows
+from jaxsid.solvers.regression import Regression, Rows
+from jaxsid.solvers.terms import candidate_terms
 
 
 def fit_arx(

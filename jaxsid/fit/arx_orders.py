@@ -9,16 +9,16 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int
 
-from jaxsid import limits
-from jaxsid.data import Data, check_data
-from jaxsid.errors import InputError
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError
+from jaxsid.core.tables import Table
 from jaxsid.fit.checks import regressors_for
-from jaxsid.fit.least_squares import check_rows
-from jaxsid.fit.regression import Regression, Rows
-from jaxsid.fit.terms import candidate_terms
-from jaxsid.lags import Lags, Regressors
 from jaxsid.model.scaling import Scaling
-from jaxsid.tables import Table
+from jaxsid.records.data import Data, check_data
+from jaxsid.records.lags import Lags, Regressors
+from jaxsid.solvers.least_squares import check_rows
+from jaxsid.solvers.regression import Regression, Rows
+from jaxsid.solvers.terms import candidate_terms
 
 # Structures are solved in batches of this many matrix entries.
 _BATCH_ENTRIES = 2**20

@@ -2,14 +2,12 @@
 
 import itertools
 import warnings
-from typing import Any
 
 import numpy as np
-from jax.sharding import Mesh
 
-from jaxsid.data import Data, check_data
-from jaxsid.errors import DataWarning, InputError
-from jaxsid.lags import Lags, Regressors
+from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.records.data import Data, check_data
+from jaxsid.records.lags import Lags, Regressors
 
 _SCREEN_ROWS = 4096
 
@@ -29,11 +27,6 @@ def regressors_for(data: Data, lags: Lags, warmup: int | None = None) -> Regress
         if index in table.u.channel:
             warnings.warn(problem, DataWarning, stacklevel=3)
     return table
-
-
-def check_mesh(mesh: Any) -> None:
-    if mesh is not None and not isinstance(mesh, Mesh):
-        raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
 
 
 def uninformative_inputs(data: Data) -> dict[int, str]:

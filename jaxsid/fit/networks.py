@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from jaxsid import limits
 from jaxsid.cells.mlp import MLP, Layer
 from jaxsid.cells.rmlp import RMLP
 from jaxsid.cells.state_space import StateSpace
-from jaxsid.data import Data
-from jaxsid.errors import InputError, check_count
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import host_generator
 from jaxsid.fit.checks import regressors_for
-from jaxsid.fit.subspace import depths, subspace
-from jaxsid.lags import Lags, Regressors, Taps
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.scores import score
 from jaxsid.model.single import Model
-from jaxsid.precision import host_generator
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Lags, Regressors, Taps
+from jaxsid.solvers.subspace import depths, subspace
 
 # The default warm-up of a hidden state, in samples.
 _SETTLING = 20

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data, Record
-from jaxsid.lags import Regressors, Taps
 from jaxsid.model.prediction import run_records
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data, Record
+from jaxsid.records.lags import Regressors, Taps
 
 Errors = Sequence[Float[np.ndarray, "time outputs"]]
 

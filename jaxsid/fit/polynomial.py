@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsid import limits
-from jaxsid.data import Data
-from jaxsid.errors import InputError, check_count
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
 from jaxsid.fit.checks import regressors_for
-from jaxsid.fit.least_squares import check_rows
 from jaxsid.fit.noise import Errors, extended_least_squares
-from jaxsid.fit.stepwise import Stepwise, Stop
 from jaxsid.fit.term_search import Choice, Criterion, TermSearch, better, penalty
-from jaxsid.lags import Lags, Regressors
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Lags, Regressors
+from jaxsid.solvers.least_squares import check_rows
+from jaxsid.solvers.stepwise import Stepwise, Stop
 
 # By default a model with noise terms warms up for this many samples per noise lag.
 _SETTLING_PER_NOISE_LAG = 5

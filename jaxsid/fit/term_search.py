@@ -9,15 +9,15 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsid.cells.polynomial import Polynomial
-from jaxsid.data import Data
 from jaxsid.fit.noise import Errors, invertible, with_error_inputs, with_error_scales
-from jaxsid.fit.regression import Regression, Rows
-from jaxsid.fit.stepwise import Stepwise, Stop, Subset
-from jaxsid.fit.terms import built_from, candidate_terms
-from jaxsid.lags import Regressors
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Regressors
+from jaxsid.solvers.regression import Regression, Rows
+from jaxsid.solvers.stepwise import Stepwise, Stop, Subset
+from jaxsid.solvers.terms import built_from, candidate_terms
 
 Criterion = Literal["aic", "bic", "ebic"]
 StopRule = Callable[[Stepwise], Stop]

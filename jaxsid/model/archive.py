@@ -6,9 +6,9 @@ import json
 import os
 import zipfile
 
-from jaxsid import limits
-from jaxsid.atomic import StrPath, write_atomically
-from jaxsid.errors import InputError
+from jaxsid.core import limits
+from jaxsid.core.atomic import StrPath, write_atomically
+from jaxsid.core.errors import InputError
 
 VERSION = 2
 _HEADER, _TREE, _ARRAYS = "header.json", "tree.json", "arrays.bin"

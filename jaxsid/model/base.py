@@ -8,11 +8,11 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsid.data import Channels
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import array_module, kernel, to_numpy
+from jaxsid.core.tables import Table
 from jaxsid.model.info import Info
-from jaxsid.precision import array_module, kernel, to_numpy
-from jaxsid.tables import Table
+from jaxsid.records.data import Channels
 
 
 class AbstractModel(eqx.Module):

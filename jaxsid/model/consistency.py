@@ -10,18 +10,18 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxsid import limits
 from jaxsid.cells.base import Cell
-from jaxsid.data import Channels
-from jaxsid.errors import InputError
-from jaxsid.lags import Regressors, Taps
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import cast, real_dtype, working_precision
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.precision import cast, real_dtype, working_precision
+from jaxsid.records.data import Channels
+from jaxsid.records.lags import Regressors, Taps
 
 
 def check_consistent(value: Any) -> None:

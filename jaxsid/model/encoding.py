@@ -21,14 +21,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxsid.cells
-from jaxsid.data import Channels
-from jaxsid.errors import InputError
-from jaxsid.lags import Lags, Regressors, Taps
+from jaxsid.core.errors import InputError
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
+from jaxsid.records.data import Channels
+from jaxsid.records.lags import Lags, Regressors, Taps
 
 # Booleans, integers, floats and complex numbers, all little-endian.
 _DTYPES = {np.dtype(code).name: np.dtype(f"<{code}") for code in "?bhiqBHIQefdFD"}

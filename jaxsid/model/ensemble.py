@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.info import Info
 from jaxsid.model.single import Model, State

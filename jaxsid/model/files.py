@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from jaxsid.atomic import StrPath
-from jaxsid.errors import InputError
+from jaxsid.core.atomic import StrPath
+from jaxsid.core.errors import InputError
 from jaxsid.model.archive import read_archive, write_archive
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.consistency import check_consistent

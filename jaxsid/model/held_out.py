@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data, Record, with_channels
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.prediction import Stretch, resolve_warmup, stretches_of
 from jaxsid.model.rollout import Horizon, run_blocks
+from jaxsid.records.data import Data, Record, with_channels
 
 LEVELS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99, 0.999)
 HORIZONS = 32

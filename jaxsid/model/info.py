@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsid.data import Channels, Data
 from jaxsid.model.scaling import channel_values
+from jaxsid.records.data import Channels, Data
 
 
 @dataclass(frozen=True)

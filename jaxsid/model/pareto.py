@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Channels, Data, with_channels
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.prediction import resolve_warmup, run_records
 from jaxsid.model.rollout import Horizon, horizon_name
-from jaxsid.tables import Table
+from jaxsid.records.data import Channels, Data, with_channels
 
 _SCREENFUL = 30
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsid.data import Data, Record, with_channels
-from jaxsid.errors import DivergenceWarning, InputError
+from jaxsid.core.errors import DivergenceWarning, InputError
+from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.model.base import AbstractModel, signal_table
 from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.rollout import Horizon, check_horizon, run_blocks
-from jaxsid.precision import array_module, cast, traced
+from jaxsid.records.data import Data, Record, with_channels
 
 
 class Stretch(NamedTuple):

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import Held, array_module, bucket, kernel, pad_axis, to_numpy, traced
 from jaxsid.model.loops import runs_natively, scan
 from jaxsid.model.single import Model
-from jaxsid.precision import Held, array_module, bucket, kernel, pad_axis, to_numpy, traced
 
 Horizon = int | Literal["free"]
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.records.data import Data
 
 # A channel whose spread is this small a part of its size holds only rounding.
 _ROUNDING = 1e-13

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsid.data import Data, with_channels
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.tables import Table
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import Divergence, Run, first_divergence, resolve_warmup, run_records
 from jaxsid.model.rollout import Horizon, horizon_name
-from jaxsid.tables import Table
+from jaxsid.records.data import Data, with_channels
 
 _HEADINGS = ("RMSE", "MSE", "relative MSE", "fit %")
 

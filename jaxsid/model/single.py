@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
-from jaxsid.errors import InputError
-from jaxsid.lags import Lags, Regressors, Taps
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import array_module
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
-from jaxsid.precision import array_module
+from jaxsid.records.lags import Lags, Regressors, Taps
 
 
 class State(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 
 MEASURED, MODEL, WARNING, GUIDE = "#444444", "#0072b2", "#d55e00", "#999999"
 # Channel names are text, never mathematics.

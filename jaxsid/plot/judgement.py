@@ -8,12 +8,12 @@ from matplotlib.ticker import LogFormatter, LogLocator, MaxNLocator, StrMethodFo
 
 from jaxsid.analysis.residuals import Correlation, ResidualTests, residual_tests
 from jaxsid.analysis.validity import error_by_horizon
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import horizon_name
 from jaxsid.plot.axes import GUIDE, MEASURED, MODEL, WARNING, grid, label, legend_above
+from jaxsid.records.data import Data
 
 
 def pareto(front: ParetoSet, ax: Any = None) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxsid.analysis import linearisation
 from jaxsid.analysis.linearisation import Linearisation, linearise
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.model.ensemble import as_model
 from jaxsid.plot.axes import MODEL, WARNING, grid, label, legend_above, time_label
 

@@ -8,11 +8,11 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from jaxsid.atomic import check_writable
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.core.atomic import check_writable
+from jaxsid.core.errors import InputError
 from jaxsid.model.files import load_tree, save_tree
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 
 # Raise it with any change to the candidates or their training, so that no search mixes the two.
 _SEARCH_VERSION = 2

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from jaxsid.data import Data
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 
 
 @dataclass(frozen=True)

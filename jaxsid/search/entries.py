@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.cells.polynomial import Polynomial
-from jaxsid.data import Data
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 from jaxsid.search.effort import Round
 from jaxsid.search.setting import Setting
 

@@ -5,18 +5,18 @@ import warnings
 import numpy as np
 
 from jaxsid.analysis.transfer import poles
-from jaxsid.data import Data, interpolated
-from jaxsid.errors import DataWarning, InputError
+from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.diagnose.feedback import excitation
+from jaxsid.diagnose.rails import find_rails
+from jaxsid.diagnose.spikes import without_spikes
 from jaxsid.fit.arx import least_squares_arx
 from jaxsid.fit.checks import regressors_for, uninformative_inputs
-from jaxsid.lags import Lags
 from jaxsid.model.scaling import Scaling, channel_values
+from jaxsid.records.data import Data, interpolated
+from jaxsid.records.lags import Lags
 from jaxsid.search.effort import EFFORTS
-from jaxsid.search.feedback import excitation
 from jaxsid.search.folds import Fold, at_most, follows_one_trajectory, make_folds
-from jaxsid.search.rails import find_rails
 from jaxsid.search.setting import Setting
-from jaxsid.search.spikes import without_spikes
 from jaxsid.search.structure import find_delays
 
 _FEWEST_SAMPLES, _SHORTEST_RECORD, _SAMPLE_ROWS = 30, 6, 8000

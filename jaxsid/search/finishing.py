@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.parallel import in_threads
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.held_out import pooled_errors
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.single import Model
-from jaxsid.parallel import in_threads
 from jaxsid.search import choice
 from jaxsid.search.committee import Committee, Seat, committee
 from jaxsid.search.entries import EXACT, LINEAR, Entry, Errors, overall

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsid.data import Data, Record
+from jaxsid.records.data import Data, Record
 
 # Up to this many rows, every row is held out once. Longer records afford one split.
 _SHORT_ROWS = 2500

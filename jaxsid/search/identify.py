@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Literal
 
-from jaxsid.data import Data, check_data
-from jaxsid.errors import InputError, check_count
-from jaxsid.families import FAMILIES
-from jaxsid.lags import Lags
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.families import FAMILIES
+from jaxsid.core.parallel import one_blas_thread
+from jaxsid.core.precision import host_generator
+from jaxsid.core.progress import Progress, silent
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import Horizon, check_horizon
-from jaxsid.parallel import one_blas_thread
-from jaxsid.precision import host_generator
-from jaxsid.progress import Progress, silent
+from jaxsid.records.data import Data, check_data
+from jaxsid.records.lags import Lags
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.effort import EFFORTS
 from jaxsid.search.entries import EXACT, Entry

@@ -16,14 +16,14 @@ from jaxtyping import Bool
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.mlp import MLP, Layer
 from jaxsid.cells.polynomial import Polynomial
-from jaxsid.data import Data
+from jaxsid.core.precision import bucket, pad_axis
 from jaxsid.fit.arx import least_squares_arx
 from jaxsid.fit.networks import random_layer, random_rmlp
 from jaxsid.fit.polynomial import polynomial_path
 from jaxsid.fit.rbf.greedy import greedy_rbf_path
-from jaxsid.lags import Regressors
 from jaxsid.model.single import Model
-from jaxsid.precision import bucket, pad_axis
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Regressors
 from jaxsid.search.entries import Kind, is_linear_polynomial
 from jaxsid.search.setting import Setting
 

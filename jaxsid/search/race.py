@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxsid.cells.state_space import StateSpace
-from jaxsid.parallel import in_threads
+from jaxsid.core.parallel import in_threads
 from jaxsid.search import states
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.effort import Round, step_work

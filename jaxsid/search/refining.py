@@ -8,15 +8,15 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.cells.state_space import StateSpace
-from jaxsid.data import Data
-from jaxsid.fit.training import levenberg
-from jaxsid.fit.training.gauss_newton import Cost
-from jaxsid.fit.training.objective import Objective
-from jaxsid.fit.training.observer import Observer
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 from jaxsid.search.effort import Round
 from jaxsid.search.folds import at_most
 from jaxsid.search.setting import Setting
+from jaxsid.solvers import levenberg
+from jaxsid.solvers.gauss_newton import Cost
+from jaxsid.solvers.objective import Objective
+from jaxsid.solvers.observer import Observer
 
 _TOLERANCE, _OBSERVER_STEPS = 2e-5, 3
 # A compiled loop cannot be interrupted, so it takes this many steps at a time.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Record, interpolated
 from jaxsid.model.prediction import run_records
 from jaxsid.model.single import Model
+from jaxsid.records.data import Record, interpolated
 from jaxsid.search.entries import errors_of, rmse
 from jaxsid.search.folds import at_most
 from jaxsid.search.setting import Setting

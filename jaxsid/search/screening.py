@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.parallel import in_threads
 from jaxsid.model.single import Model
-from jaxsid.parallel import in_threads
+from jaxsid.records.data import Data
 from jaxsid.search import lagged, states
 from jaxsid.search.entries import EXACT, LINEAR, Entry, correlation_time, judge
 from jaxsid.search.lagged import Recipe

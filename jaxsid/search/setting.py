@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data
-from jaxsid.lags import Lags, Regressors
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.scaling import Scaling
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Lags, Regressors
 from jaxsid.search.effort import Effort, Round
 from jaxsid.search.folds import Fold, at_most
 

@@ -9,20 +9,20 @@ import numpy as np
 
 from jaxsid.cells.mlp import Layer
 from jaxsid.cells.state_space import StateSpace
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.fit.networks import with_more_units
-from jaxsid.fit.subspace import depths, stabilised, subspace, whitened
-from jaxsid.fit.training.observer import state_statistics
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 from jaxsid.search.effort import Round
 from jaxsid.search.entries import errors_of, overall
 from jaxsid.search.folds import at_most
 from jaxsid.search.lagged import Recipe, kinks
 from jaxsid.search.refining import Refined, refine
 from jaxsid.search.setting import Setting
+from jaxsid.solvers.observer import state_statistics
+from jaxsid.solvers.subspace import depths, stabilised, subspace, whitened
 
 Form = Literal["full", "integrating", "affine", "wiener", "hammerstein"]
 

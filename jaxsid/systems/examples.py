@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxsid.data import Data
-from jaxsid.errors import InputError, check_count
-from jaxsid.precision import host_generator
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import host_generator
+from jaxsid.records.data import Data
 from jaxsid.systems import plants
 from jaxsid.systems.papers import KONDO_NOISE, check_noise, chong_plant, kondo_records
 from jaxsid.systems.plants import filtered, lag, resonant, run

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxsid.data import Data
-from jaxsid.errors import InputError, check_count
-from jaxsid.precision import host_generator
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import host_generator
+from jaxsid.records.data import Data
 from jaxsid.systems.plants import Response, Samples, filtered, run
 from jaxsid.systems.signals import Signal
 

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.errors import InputError, check_count
-from jaxsid.precision import host_generator
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import host_generator
 
 Signal = Float[np.ndarray, " time"]
 Span = tuple[float, float]

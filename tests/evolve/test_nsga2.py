@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jaxsid import evolve
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from jaxsid import evolve
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.evolve import draws
 
 KEY = jax.random.key(0)

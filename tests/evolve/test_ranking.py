@@ -11,7 +11,7 @@ from pymoo.operators.survival.rank_and_crowding.metrics import calc_crowding_dis
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
 from jaxsid import evolve
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
 from jaxsid.evolve import ranking
 
 NAN, INF = np.nan, np.inf

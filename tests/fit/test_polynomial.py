@@ -15,7 +15,7 @@ import jaxsid
 from jaxsid import Data, InputError, Lags, equation, error_reduction, fit_polynomial
 from jaxsid.fit.noise import invertible
 from jaxsid.fit.polynomial import polynomial_path
-from jaxsid.fit.terms import candidate_terms
+from jaxsid.solvers.terms import candidate_terms
 from jaxsid.systems import chong_plant, chong_training, kondo_records
 
 CUBIC = chong_training()

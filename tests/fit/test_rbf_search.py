@@ -6,9 +6,9 @@ import pytest
 
 import jaxsid
 from jaxsid import evolve
+from jaxsid.core.precision import kernel
 from jaxsid.fit import rbf
 from jaxsid.fit.rbf.evaluation import Evaluate
-from jaxsid.precision import kernel
 
 # With 64 candidates, the shapes of test_rbf.py, whose compiled search then serves here too.
 SMALL = rbf.Search(population=16, generations=6, max_centres=14)

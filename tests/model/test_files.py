@@ -16,9 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsid
-from jaxsid import Ensemble, InputError, Lags, Model, ParetoSet, limits
+from jaxsid import Ensemble, InputError, Lags, Model, ParetoSet
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
+from jaxsid.core import limits
 from jaxsid.model.files import load_tree, save_tree
 
 DATA = jaxsid.systems.example("mimo", samples=40)

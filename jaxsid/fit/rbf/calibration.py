@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.cells.rbf import RBF
-from jaxsid.data import Data
 from jaxsid.fit.rbf.judging import Course
 from jaxsid.model.held_out import error_table, held_out_errors
 from jaxsid.model.info import Info
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 
 _ROWS = 4096
 

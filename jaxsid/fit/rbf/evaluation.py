@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsid import evolve
+from jaxsid.core.precision import pad_axis
 from jaxsid.evolve import arrays
 from jaxsid.fit.rbf.problem import Problem, slots_of
 from jaxsid.fit.rbf.solvers import Ridge
-from jaxsid.precision import pad_axis
 
 # Each size class compiles the solver once more. Larger batches outgrow a core's cache.
 _CLASSES, _NARROWEST, _BATCH = 4, 8, 4

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsid import evolve, limits
-from jaxsid.data import Data, check_data
-from jaxsid.errors import InputError, check_count
+from jaxsid import evolve
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import host_generator
+from jaxsid.core.progress import Progress, silent
 from jaxsid.fit.checks import regressors_for
-from jaxsid.fit.least_squares import check_rows
 from jaxsid.fit.rbf.calibration import error_tables
 from jaxsid.fit.rbf.greedy import check_shared_lags, unstacked
 from jaxsid.fit.rbf.judging import Course, frame_of, hold_out, risk, runs_away
@@ -28,14 +29,14 @@ from jaxsid.fit.rbf.search import (
 from jaxsid.fit.rbf.solvers import UNDX, Ridge
 from jaxsid.fit.rbf.structures import lag_choices
 from jaxsid.fit.rbf.tuning import Tuner
-from jaxsid.lags import Lags, Regressors
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet, leaders, simplex_weights
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.precision import host_generator
-from jaxsid.progress import Progress, silent
+from jaxsid.records.data import Data, check_data
+from jaxsid.records.lags import Lags, Regressors
+from jaxsid.solvers.least_squares import check_rows
 
 # `fit_pareto_rbf(data, lags, width=σ, generations=5, **KONDO)` is the paper's configuration.
 KONDO = MappingProxyType(

@@ -10,17 +10,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsid.cells.rbf import RBF
-from jaxsid.data import Data
-from jaxsid.errors import InputError
-from jaxsid.fit.forward import forward_select
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import bucket, host_generator, kernel, pad_axis, to_numpy
 from jaxsid.fit.rbf.problem import Problem
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.rbf.solvers import Ridge
-from jaxsid.lags import Regressors
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.precision import bucket, host_generator, kernel, pad_axis, to_numpy
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Regressors
+from jaxsid.solvers.forward import forward_select
 
 _PATH_ROWS, _PATH_CANDIDATES = 8192, 256
 

@@ -8,15 +8,15 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.rbf import RBF
-from jaxsid.data import Data, Record
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import kernel, pad_axis, to_numpy
 from jaxsid.fit.rbf.rows import excerpt
-from jaxsid.lags import Regressors
 from jaxsid.model.prediction import stretches
 from jaxsid.model.rollout import Horizon, rollout
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model, State
-from jaxsid.precision import kernel, pad_axis, to_numpy
+from jaxsid.records.data import Data, Record
+from jaxsid.records.lags import Regressors
 
 _BLOCK_ROWS = 128
 # Past this many states, eigenvalues cost more than the search; the runs alone then judge.

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsid.cells.rbf import RBF, gaussian_basis
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import array_module, kernel
 from jaxsid.evolve.arrays import WORD, join_bits
-from jaxsid.precision import array_module, kernel
 
 
 class Subset(NamedTuple):

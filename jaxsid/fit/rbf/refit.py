@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsid.cells.rbf import RBF, gaussian_basis
-from jaxsid.data import Data
-from jaxsid.fit.least_squares import BLOCK_ROWS, Block, blocks, triangle
+from jaxsid.core.precision import bucket, pad_axis
+from jaxsid.core.progress import Progress
 from jaxsid.fit.rbf.judging import Course, runs_away
 from jaxsid.model.single import Model
-from jaxsid.precision import bucket, pad_axis
-from jaxsid.progress import Progress
+from jaxsid.records.data import Data
+from jaxsid.solvers.least_squares import BLOCK_ROWS, Block, blocks, triangle
 
 
 class _Features(eqx.Module):

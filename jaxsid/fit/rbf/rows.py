@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data, Record
-from jaxsid.errors import InputError
-from jaxsid.fit.least_squares import blocks
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import bucket, pad_axis, to_numpy
 from jaxsid.fit.rbf.problem import Problem, make_problem
-from jaxsid.lags import Regressors
 from jaxsid.model.scaling import Scaling
-from jaxsid.precision import bucket, pad_axis, to_numpy
+from jaxsid.records.data import Data, Record
+from jaxsid.records.lags import Regressors
+from jaxsid.solvers.least_squares import blocks
 
 # The ridges tried for the evidence, as multiples of the Gram matrix's largest eigenvalue.
 _RIDGES = np.logspace(-12, 1, 53)

@@ -10,17 +10,18 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxsid import evolve, limits
+from jaxsid import evolve
 from jaxsid.cells.rbf import RBF
-from jaxsid.errors import InputError, check_count
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import as_key, cast, kernel, to_numpy, working_precision
+from jaxsid.core.progress import Progress, silent
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.variation import fingerprints
 from jaxsid.fit.rbf.evaluation import Evaluate
 from jaxsid.fit.rbf.greedy import greedy_order, unstacked
 from jaxsid.fit.rbf.problem import Problem, slots_of
 from jaxsid.fit.rbf.solvers import Ridge
-from jaxsid.precision import as_key, cast, kernel, to_numpy, working_precision
-from jaxsid.progress import Progress, silent
 
 OBJECTIVE_NAMES = ("centres", "log MSE", "weight sum")
 

@@ -4,12 +4,12 @@ import warnings
 
 import numpy as np
 
-from jaxsid.data import Data
-from jaxsid.errors import DataWarning, InputError
+from jaxsid.core.errors import DataWarning, InputError
 from jaxsid.fit.checks import uninformative_inputs
 from jaxsid.fit.rbf.rows import excerpt
-from jaxsid.lags import Lags
 from jaxsid.model.scaling import Scaling
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Lags
 
 _ORDERS = ((1, 1), (2, 1), (2, 2), (3, 2), (3, 3), (4, 4), (6, 6), (9, 9), (1, 4), (3, 16), (0, 16))
 _LONGEST_DELAY = 200

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsid.data import Data
-from jaxsid.errors import InputError
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import host_generator, pad_axis, to_numpy
+from jaxsid.core.progress import Progress
 from jaxsid.fit.rbf.greedy import greedy_cells
 from jaxsid.fit.rbf.judging import Course, frame_of, risk, runs_away
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
-from jaxsid.lags import Regressors, Taps
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.precision import host_generator, pad_axis, to_numpy
-from jaxsid.progress import Progress
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Regressors, Taps
 
 _ROWS, _CANDIDATES, _SLOTS = 4096, 192, 48
 _RIDGES = np.array([0.1, 3, 100])

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.data import Data
-from jaxsid.errors import InputError
-from jaxsid.fit.training.gauss_newton import Cost
-from jaxsid.fit.training.objective import Objective, SoftSquare
-from jaxsid.fit.training.observer import Observer
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import working_precision
 from jaxsid.model.held_out import held_out_errors
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
-from jaxsid.precision import working_precision
+from jaxsid.records.data import Data
+from jaxsid.solvers.gauss_newton import Cost
+from jaxsid.solvers.objective import Objective, SoftSquare
+from jaxsid.solvers.observer import Observer
 
 
 @dataclass

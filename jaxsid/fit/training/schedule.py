@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxsid.fit.training import levenberg
-from jaxsid.fit.training.descent import descend
 from jaxsid.fit.training.job import Job, Trainee
-from jaxsid.fit.training.objective import Point
 from jaxsid.model.rollout import Horizon
+from jaxsid.solvers import levenberg
+from jaxsid.solvers.descent import descend
+from jaxsid.solvers.objective import Point
 
 # Free-run training starts on chunks, which cannot drift far, and finishes on whole records.
 _CHUNK_ROWS, _MOST_CHUNKS, _WHOLE_SHARE = 1024, 128, 0.25

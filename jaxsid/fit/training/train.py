@@ -7,21 +7,21 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid import limits
 from jaxsid.cells.state_space import StateSpace
-from jaxsid.data import Data, as_records, with_channels
-from jaxsid.errors import InputError, check_count
-from jaxsid.fit.checks import check_mesh
+from jaxsid.core import limits
+from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.progress import Progress, silent
 from jaxsid.fit.training.job import Job, Trainee
-from jaxsid.fit.training.observer import Observer
 from jaxsid.fit.training.schedule import descent_rounds, levenberg_rounds
-from jaxsid.fit.training.sweep import Loss
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import resolve_warmup
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.progress import Progress, silent
+from jaxsid.records.data import Data, as_records, with_channels
+from jaxsid.solvers.least_squares import check_mesh
+from jaxsid.solvers.observer import Observer
+from jaxsid.solvers.sweep import Loss
 
 
 def train(model: Any, data: Data, horizon: Horizon = "free", **options: Any) -> Model:

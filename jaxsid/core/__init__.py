@@ -1,0 +1,1 @@
+"""What everything shares: errors, limits, precision, threads, files and progress."""

@@ -1,0 +1,1 @@
+"""What the records show before any model is chosen, a file for each finding."""

@@ -1,0 +1,1 @@
+"""Models for other tools: C, CasADi, python-control and scikit-learn."""

@@ -1,0 +1,138 @@
+"""A scikit-learn regressor for rows that are consecutive samples."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxsid.core.errors import InputError, require
+from jaxsid.core.families import FAMILIES
+from jaxsid.core.precision import pad_axis
+from jaxsid.fit.arx import fit_arx
+from jaxsid.fit.networks import mlp, rmlp, state_space
+from jaxsid.fit.polynomial import fit_polynomial
+from jaxsid.fit.rbf import fit_pareto_rbf
+from jaxsid.fit.training.train import train
+from jaxsid.model.base import signal_table
+from jaxsid.model.ensemble import as_model
+from jaxsid.model.prediction import predict, simulate
+from jaxsid.model.rollout import Horizon
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Lags
+
+_base: Any = require("sklearn.base", "sklearn")
+_validation: Any = require("sklearn.utils.validation", "sklearn")
+
+
+class Regressor(_base.RegressorMixin, _base.BaseEstimator):
+    """A dynamic model from inputs `X` to outputs `y`. Never shuffle the rows.
+
+    `family` is a family's name, or a function from `Data` to a model or a Pareto set, such as
+    `identify`. A family ignores the parameters that are not its own, and None keeps its default.
+    `iterations` counts training steps, or generations for "rbf".
+
+    `predict(X)` is a free run, which needs a past. With `start="continue"`, `X` is taken to
+    follow the training rows directly, as in `TimeSeriesSplit`; with "zeros", all earlier samples
+    are zero. For any other record, give `predict` its first measured outputs.
+    """
+
+    def __init__(
+        self,
+        family: str | Callable[[Data], Any] = "polynomial",
+        *,
+        na: Any = 2,
+        nb: Any = 2,
+        nk: Any = 1,
+        degree: int | None = None,
+        terms: int | None = None,
+        max_centres: int | None = None,
+        hidden: int | Sequence[int] | None = None,
+        order: int | None = None,
+        horizon: Horizon = "free",
+        iterations: int | None = None,
+        start: str = "continue",
+        random_state: Any = 0,
+    ) -> None:
+        self.family = family
+        self.na = na
+        self.nb = nb
+        self.nk = nk
+        self.degree = degree
+        self.terms = terms
+        self.max_centres = max_centres
+        self.hidden = hidden
+        self.order = order
+        self.horizon: Horizon = horizon
+        self.iterations = iterations
+        self.start = start
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Set `model_`, and `history_`, the last training rows. NaN is a missing sample."""
+        if self.start not in ("continue", "zeros"):
+            raise InputError(f"start is 'continue' or 'zeros', not {self.start!r}")
+        u = _validation.validate_data(self, X, dtype=float, ensure_all_finite="allow-nan")
+        names = getattr(self, "feature_names_in_", None)
+        data = Data(u=u, y=y if hasattr(y, "iloc") else np.asarray(y), inputs=names)
+        self.model_ = as_model(self._fit(data))
+        self.history_ = data[-max(self.model_.warmup, 1) :]
+        return self
+
+    def predict(self, X: Any, y_start: Any = None) -> np.ndarray:
+        """The free-run response to `X`, from the past that `start` names.
+
+        `y_start` holds the measured outputs of the first rows of `X`, at least `model_.history`
+        of them. They then set the state instead, and are repeated in the result.
+        """
+        _validation.check_is_fitted(self)
+        u = _validation.validate_data(self, X, dtype=float, reset=False)
+        if y_start is None:
+            y = simulate(self.model_, u, "zeros" if self.start == "zeros" else self.history_)
+        else:
+            known = signal_table(y_start, len(self.model_.outputs), "y_start")
+            if len(known) >= len(u):
+                raise InputError(
+                    f"y_start has {len(known)} rows, which leaves none of X to predict"
+                )
+            record = Data(u=u, y=pad_axis(known, len(u), value=np.nan))
+            record = record.with_records(record.records, self.model_.channels)
+            y = predict(self.model_, record, "free", warmup=len(known))
+        return self.history_.like_y([y])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _fit(self, data: Data) -> Any:
+        if callable(self.family):
+            return self.family(data)
+        lags = Lags(na=self.na, nb=self.nb, nk=self.nk)
+        key = int(_validation.check_random_state(self.random_state).randint(2**31))
+        match self.family:
+            case "arx":
+                return fit_arx(data, lags)
+            case "polynomial":
+                return fit_polynomial(data, lags, **_given(degree=self.degree, terms=self.terms))
+            case "rbf":
+                sizes = _given(max_centres=self.max_centres, generations=self.iterations)
+                return fit_pareto_rbf(data, lags, horizon=self.horizon, key=key, **sizes)
+            case "mlp":
+                network = mlp(data, lags, key=key, **_given(hidden=self.hidden))
+                if self.horizon != 1:
+                    # From random weights, longer horizons can stall in a poor local minimum.
+                    network = train(network, data, 1, iterations=self.iterations)
+            case "rmlp":
+                network = rmlp(data, lags, key=key, **_given(hidden=self.hidden))
+            case "state-space":
+                sizes = _given(order=self.order, hidden=self.hidden)
+                network = state_space(data, lags=Lags(nb=1, nk=self.nk), key=key, **sizes)
+            case _:
+                raise InputError(
+                    f"family is one of {', '.join(FAMILIES)} or a function, not {self.family!r}"
+                )
+        return train(network, data, self.horizon, iterations=self.iterations)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

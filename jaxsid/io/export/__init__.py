@@ -1,1 +1,0 @@
-"""Models as CasADi functions and as C, translated from the jaxprs of their three steps."""

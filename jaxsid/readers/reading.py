@@ -1,0 +1,106 @@
+"""`read`: files and data frames as `Data`. pandas loads on the first call, not on import."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxsid.core.errors import InputError
+from jaxsid.records import resampling
+from jaxsid.records.data import Channels, Data
+
+Columns = str | int | Sequence[str | int]
+
+
+def read(
+    source: Any,
+    *,
+    inputs: Columns | None = None,
+    outputs: Columns | None = None,
+    sample_time: float | None = None,
+    time: str | int | Literal[False] | None = None,
+    like: Any = None,
+    outputs_optional: bool = False,
+    resample: float | None = None,
+    decimate: int | None = None,
+    header: int | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    encoding: str | None = None,
+) -> Data:
+    """Read a path, a pandas or Polars frame, or a list of those as several records.
+
+    Args:
+        inputs, outputs: Column names, or positions from 1. Columns named `u`, `u1`, `input`, `y`,
+            `y1`, `output` and so on need neither. `inputs=[]` means forecasting.
+        sample_time: For a source without a time column.
+        time: The time column, if its name does not show it. `False` or "none" ignores it.
+        like: A model, `Data` or `Channels`, whose channels and sample time the source must have.
+        outputs_optional: With `like`, outputs may be empty or absent, and are then all NaN.
+        resample: A new sample time. Uneven time is accepted with it.
+        decimate: Keep every n-th sample, after an anti-alias filter.
+        header: The row of names, counted from 1, or 0 for none.
+        sheet: The name of a workbook's sheet.
+        decimal: The decimal mark, "." or ",".
+        dayfirst: Whether 01/02/2024 is the first of February.
+        encoding: That of a text file, if it is not UTF-8.
+    """
+    from jaxsid.readers import records, roles, sources, timing
+    from jaxsid.readers.table import reporting_on
+
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal is '.' or ',', not {decimal!r}")
+    if header is not None and header < 0:
+        raise InputError(f"--header is a row number from 1, or 0 for no header, not {header}")
+    channels = getattr(like, "channels", like)
+    if channels is not None and not isinstance(channels, Channels):
+        raise InputError(f"like must be a model, Data or Channels, not {type(like).__name__}")
+    inputs, outputs = _listed(inputs), _listed(outputs)
+    wanted = [*(inputs or ()), *(outputs or ())]
+    wanted += [*channels.inputs, *channels.outputs] if channels else []
+    expected = partial(roles.is_expected, wanted=wanted)
+    untimed = time is False or time == "none"
+
+    def read_one(item: Any) -> Data:
+        if isinstance(item, str | os.PathLike):
+            path = Path(os.path.expanduser(item))
+            table = sources.from_file(path, expected, header, sheet, decimal, encoding)
+        else:
+            table = sources.from_frame(item, decimal)
+        if not any(len(column.values) for column in table.columns):
+            raise InputError("it holds no samples")
+        timer = None if time is None or untimed else roles.pick(table, time)
+        if channels:
+            us, ys = roles.choose_like(table, channels, inputs, outputs, timer, outputs_optional)
+        else:
+            us, ys = roles.choose(table, inputs, outputs, timer)
+        clock = timing.clock_of(timer, table, dayfirst) if timer else None
+        if time is None:
+            clock = timing.find_clock(table, us + ys, dayfirst)
+        data = records.to_data(table, us, ys, clock, sample_time, resample, outputs_optional)
+        data = data if decimate is None else resampling.decimate(data, decimate)
+        if channels:
+            return data.aligned_to(channels)
+        return data.with_records(data.records, replace(data.channels, named=table.named))
+
+    items = list(source) if isinstance(source, list | tuple) else [source]
+    merged = None
+    for number, item in enumerate(items, 1):
+        frame_name = f"frame {number}: " if len(items) > 1 else ""
+        with reporting_on(f"{item}: " if isinstance(item, str | os.PathLike) else frame_name):
+            data = read_one(item)
+            merged = data if merged is None else merged.merge(data)
+    if merged is None:
+        raise InputError("there is nothing to read: the list of sources is empty")
+    return merged
+
+
+def _listed(columns: Columns | None) -> list[str | int] | None:
+    if isinstance(columns, str | int | np.integer):
+        return [] if columns == "" else [columns]
+    return None if columns is None else list(columns)

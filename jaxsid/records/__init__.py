@@ -1,0 +1,1 @@
+"""Records, and the tables of lags that models see of them."""

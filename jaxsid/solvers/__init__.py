@@ -1,0 +1,1 @@
+"""Ways to find parameters. None knows which structures are worth trying."""

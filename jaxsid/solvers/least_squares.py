@@ -1,0 +1,213 @@
+"""Least squares streamed over fixed-size blocks of weighted rows.
+
+A design is a pytree that maps a block of regressors to a block of feature columns. Padding,
+missing samples and the joins between records are all rows of weight zero.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Float
+
+from jaxsid.core.errors import InputError
+from jaxsid.core.parallel import one_blas_thread
+from jaxsid.core.precision import kernel, pad_axis
+from jaxsid.model.scaling import Scaling
+from jaxsid.records.data import Data
+from jaxsid.records.lags import Regressors
+
+Design = Callable[[Float[Array, "rows regressors"]], Float[Array, "rows features"]]
+
+# Kernels work through a block this many rows at a time, so that the features stay in cache.
+BLOCK_ROWS = 1024
+_LONG_BLOCK_ROWS = 16 * BLOCK_ROWS
+_LONG_BLOCK_REGRESSORS = 256
+
+
+class Block(NamedTuple):
+    """Scaled regressors and targets. Rows of weight zero hold zeros."""
+
+    x: Float[Any, "rows regressors"]
+    y: Float[Any, "rows targets"]
+    weight: Float[Any, " rows"]
+
+
+def block_rows(data: Data, table: Regressors) -> int:
+    """The block size for these records. There are two, so that most lengths share a program."""
+    long = len(data) > 3 * _LONG_BLOCK_ROWS // 2 and table.size <= _LONG_BLOCK_REGRESSORS
+    return _LONG_BLOCK_ROWS if long else BLOCK_ROWS
+
+
+def blocks(
+    data: Data,
+    table: Regressors,
+    scaling: Scaling,
+    outputs: Sequence[int] | None = None,
+    size: int = BLOCK_ROWS,
+) -> Iterator[Block]:
+    """The one-step regression of the chosen outputs (default: all), `size` rows at a time.
+
+    Records follow each other within a block. Regressors that reach none of these outputs are zero.
+    """
+    targets = list(range(len(data.outputs)) if outputs is None else outputs)
+    needed = np.flatnonzero(table.allowed(len(data.outputs))[targets].any(axis=0)).tolist()
+    # Signals are stacked outputs first; a target is a tap at lag 0.
+    lags = [*table.y.lag.tolist(), *table.u.lag.tolist()]
+    channels = [*table.y.channel.tolist(), *(table.u.channel + len(data.outputs)).tolist()]
+    taps = [(i, lags[i], channels[i]) for i in needed]
+    taps += [(table.size + i, 0, channel) for i, channel in enumerate(targets)]
+    reach = table.reach
+    buffer, filled = np.zeros((table.size + len(targets), size)), 0
+    for u, y in data.records:
+        first = reach
+        while first < len(y):
+            count = min(size - filled, len(y) - first)
+            rows = slice(first - reach, first + count)
+            signals = np.concatenate([scaling.scale_y(y[rows]).T, scaling.scale_u(u[rows]).T])
+            for place, lag, channel in taps:
+                buffer[place, filled : filled + count] = signals[channel, reach - lag :][:count]
+            first, filled = first + count, filled + count
+            if filled == size:
+                yield _as_block(buffer, filled, table.size)
+                buffer, filled = np.zeros_like(buffer), 0
+    if filled:
+        yield _as_block(buffer, filled, table.size)
+
+
+def gram(
+    design: Design, stream: Iterable[Block], mesh: Mesh | None = None, columns: Any = None
+) -> tuple[Float[np.ndarray, "all all"], float]:
+    """`ZᵀZ` for Z = [features, targets], and the total weight of the rows.
+
+    With `columns`, only those rows of `ZᵀZ`, followed by its whole diagonal as one more row.
+    A `mesh` shares each block's rows among its devices.
+    """
+    return fold(_add_products, (design, columns), stream, mesh)
+
+
+def triangle(
+    design: Design, stream: Iterable[Block], mesh: Mesh | None = None
+) -> tuple[Float[np.ndarray, "all all"], float]:
+    """The R of `gram`'s `RᵀR`, by QR, which does not square the condition number."""
+    # The blocks are too small for more threads.
+    with one_blas_thread():
+        return fold(_extend_triangle, design, stream, mesh)
+
+
+def solve_triangle(
+    factor: Float[np.ndarray, "all all"], features: int, columns: Any = None
+) -> Float[np.ndarray, "columns targets"]:
+    """Coefficients of the chosen feature columns; of least norm if those are dependent."""
+    cutoff = 50 * float(np.finfo(factor.dtype).eps)
+    factor = factor.astype(float)
+    matrix = factor[:, :features] if columns is None else factor[:, :features][:, columns]
+    norms = np.linalg.norm(matrix, axis=0)
+    norms = np.where(norms > 0, norms, 1)
+    return np.linalg.lstsq(matrix / norms, factor[:, features:], rcond=cutoff)[0] / norms[:, None]
+
+
+def check_mesh(mesh: Any) -> None:
+    if mesh is not None and not isinstance(mesh, Mesh):
+        raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
+
+
+def check_rows(rows: float, parameters: int) -> None:
+    if rows < parameters:
+        raise InputError(f"too few rows: {rows:g} complete ones for {parameters} parameters")
+
+
+def weighted_columns(design: Design, block: Block) -> Float[Array, "rows all"]:
+    # Built a column at a time, which vectorises; the kernels' own transposes cancel this one.
+    stacked = jnp.concatenate([design(block.x).T, block.y.T])
+    return (stacked * jnp.sqrt(block.weight)[None, :]).T
+
+
+def _as_block(buffer: np.ndarray, filled: int, regressors: int) -> Block:
+    missing = np.isnan(buffer.sum(axis=0))
+    if missing.any():
+        buffer[:, missing] = 0
+    weight = 1.0 - missing
+    weight[filled:] = 0
+    return Block(buffer[:regressors].T, buffer[regressors:].T, weight)
+
+
+def _add_products(arguments: tuple[Design, Any], block: Block, total: Array | None) -> Array:
+    design, columns = arguments
+    z = weighted_columns(design, block).T
+    if columns is None:
+        products = z @ z.T
+    else:
+        products = jnp.concatenate([z[columns] @ z.T, (z * z).sum(axis=1)[None, :]])
+    return products if total is None else total + products
+
+
+def _extend_triangle(design: Design, block: Block, factor: Array | None) -> Array:
+    columns = weighted_columns(design, block)
+    factor = jnp.zeros((columns.shape[1],) * 2, columns.dtype) if factor is None else factor
+    return jnp.linalg.qr(jnp.concatenate([factor, columns]), mode="r")
+
+
+@kernel
+def _summarise(update: Any, design: Any, transposed: Block, mesh: Mesh | None) -> Array:
+    """One block's result on each device, stacked."""
+
+    def local(design: Any, transposed: Block) -> Array:
+        rows = len(transposed.weight)
+        size = BLOCK_ROWS if rows % BLOCK_ROWS == 0 else rows
+
+        def step(index: Any, total: Array | None) -> Array:
+            parts = (jax.lax.dynamic_slice_in_dim(a, index * size, size, -1).T for a in transposed)
+            return update(design, Block(*parts), total)
+
+        if size == rows:
+            return step(0, None)[None]
+        empty = jnp.zeros_like(jax.eval_shape(step, 0, None))
+        return jax.lax.fori_loop(0, rows // size, step, empty)[None]
+
+    if mesh is None:
+        return local(design, transposed)
+    by_rows = Block(PartitionSpec(None, "rows"), PartitionSpec(None, "rows"), PartitionSpec("rows"))
+    return jax.shard_map(
+        lambda design, part: jax.lax.all_gather(local(design, part), "rows", tiled=True),
+        mesh=Mesh(mesh.devices.reshape(-1), ("rows",)),
+        in_specs=(PartitionSpec(), by_rows),
+        out_specs=PartitionSpec(),
+        check_vma=False,
+    )(design, transposed)
+
+
+def fold(
+    update: Any, design: Any, stream: Iterable[Block], mesh: Mesh | None
+) -> tuple[np.ndarray, float]:
+    """The sum over blocks of `update(design, block, total)`, and the total weight of the rows.
+
+    `total` is None at the start. Blocks are summarised on the device and merged on the host, in
+    float64, so rounding does not grow with the length of the records.
+    """
+    check_mesh(mesh)
+
+    def merged(total: np.ndarray | None, pending: Array) -> np.ndarray:
+        parts = [*np.asarray(pending, float), *([] if total is None else [total])]
+        if len(parts) == 1:
+            return parts[0]
+        if update is _extend_triangle:
+            return np.asarray(np.linalg.qr(np.concatenate(parts), mode="r"))
+        return functools.reduce(np.add, parts)
+
+    total, pending, weight = None, None, 0.0
+    for block in stream:
+        weight += float(block.weight.sum())
+        if mesh is not None:
+            rows = -(-len(block.weight) // mesh.size) * mesh.size
+            block = Block(*(pad_axis(part, rows) for part in block))
+        # One block is in flight while the next is gathered, which bounds the memory.
+        started = _summarise(update, design, Block(*(part.T for part in block)), mesh)
+        total, pending = (total if pending is None else merged(total, pending)), started
+    if pending is None or weight == 0:
+        raise InputError("too few rows: none has all of its lagged samples present")
+    return np.array(merged(total, pending), pending.dtype), weight
