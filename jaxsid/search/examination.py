@@ -1,4 +1,4 @@
-"""Reading the records before the search: spikes, feedback, delays, warm-up and folds."""
+"""Reading the records before the search: bad samples, feedback, delays, warm-up and folds."""
 
 import warnings
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxsid.analysis.transfer import poles
 from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.diagnose.faults import describe_faults, find_faults, repaired
 from jaxsid.diagnose.feedback import excitation
 from jaxsid.diagnose.rails import find_rails
-from jaxsid.diagnose.spikes import without_spikes
 from jaxsid.fit.arx import least_squares_arx
 from jaxsid.fit.checks import regressors_for, uninformative_inputs
 from jaxsid.model.scaling import Scaling, channel_values
@@ -70,7 +70,8 @@ def examine(
             _allow_for_one_trajectory(setting)
         setting.folds = make_folds(data, setting.effort.folds, setting.warmup)
     else:
-        validation = without_spikes(validation.aligned_to(data.channels))[0]
+        validation = validation.aligned_to(data.channels)
+        validation = repaired(validation, find_faults(validation))
         setting.folds = [Fold(data, validation)]
     _set_rails(setting, validation)
 
@@ -91,9 +92,9 @@ def _cleaned(setting: Setting) -> Data:
             f"too few rows: a search needs {_FEWEST_SAMPLES} samples of each channel and a record "
             f"of {_SHORTEST_RECORD}, but there are {present} and {longest}"
         )
-    setting.data, spikes = without_spikes(setting.data)
-    if spikes:
-        setting.notes.append(f"Output samples left out as spikes: {spikes}.")
+    if faults := find_faults(setting.data):
+        setting.data = repaired(setting.data, faults)
+        setting.notes += describe_faults(faults, len(setting.data.records))
         setting.spread = Scaling.of(setting.data).y_scale
     return setting.data
 
