@@ -10,6 +10,7 @@ from typer import Argument, Option
 import jaxsid
 from jaxsid.cli import terminal
 from jaxsid.cli.options import HorizonText, Reading, comma_list, parse_horizon, reads_files
+from jaxsid.cli.overwriting import MODEL, Force, check_output
 from jaxsid.cli.saved import describe
 from jaxsid.core.atomic import check_writable
 from jaxsid.core.errors import InputError
@@ -45,6 +46,7 @@ def fit(
         str | None, Option(metavar="NAME", help="Fit a simulated plant, such as narendra.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the set.")] = None,
+    force: Force = False,
     effort: Annotated[Effort, Option(help="How much work the search does.")] = Effort.NORMAL,
     horizon: HorizonText = "free",
     warmup: Annotated[
@@ -73,7 +75,7 @@ def fit(
     families, steps = _families(family), parse_horizon(horizon)
     # The Pareto RBF search has neither checkpoints nor a cap on parameters.
     rbf_alone = families == ["rbf"] and not (checkpoint or max_parameters)
-    _check_outputs(out, checkpoint, [*(files or ()), *(validation or ())])
+    _check_outputs(out, checkpoint, [*(files or ()), *(validation or ())], force)
     data = _records(files, example, reading)
     _announce(data)
     settings = {
@@ -112,11 +114,15 @@ def _families(given: list[str] | None) -> list[str] | None:
     return list(dict.fromkeys(names)) or None
 
 
-def _check_outputs(out: Path | None, checkpoint: Path | None, inputs: list[Path]) -> None:
+def _check_outputs(
+    out: Path | None, checkpoint: Path | None, inputs: list[Path], force: bool
+) -> None:
     if out and checkpoint and os.path.realpath(out) == os.path.realpath(checkpoint):
         raise InputError("--out and --checkpoint must be different files")
-    for path in filter(None, (out, checkpoint)):
-        check_writable(path, inputs)
+    if checkpoint:
+        check_writable(checkpoint, inputs)  # the search refuses one that is not its own
+    if out:
+        check_output(out, MODEL, inputs, force)
 
 
 def _records(files: list[Path] | None, example: str | None, reading: Reading) -> Any:

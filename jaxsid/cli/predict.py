@@ -17,7 +17,7 @@ from jaxsid.cli.options import (
     parse_horizon,
     reads_files,
 )
-from jaxsid.core.atomic import check_writable
+from jaxsid.cli.overwriting import Force, check_output, predictions
 from jaxsid.core.errors import InputError
 
 
@@ -27,6 +27,7 @@ def predict(
     file: Annotated[Path, Argument(metavar="FILE", help="A record, or planned inputs.")],
     *,
     out: Annotated[Path, Option(metavar="CSV", help="Where to write a column per output.")],
+    force: Force = False,
     horizon: HorizonText = "free",
     warmup: Warmup = None,
     interval: Annotated[
@@ -44,11 +45,12 @@ def predict(
     steps = parse_horizon(horizon)
     if history is not None and steps != "free":
         raise InputError("--history starts a free run, so it does not go with --horizon")
-    check_writable(out, [model, file, *([] if history in (None, "zeros") else [history])])
     saved = load_model(model, member)
     chosen = getattr(saved, "best", saved)
-    suffixes = [""] if interval is None else ["", "_lower", "_upper"]
-    names = [name + suffix for name in chosen.outputs for suffix in suffixes]
+    bounded = [name + suffix for name in chosen.outputs for suffix in ("", "_lower", "_upper")]
+    sources = [model, file, *([] if history in (None, "zeros") else [history])]
+    check_output(out, predictions(set(bounded) - set(chosen.inputs)), sources, force)
+    names = list(chosen.outputs) if interval is None else bounded
     if len(set(names)) < len(names):
         raise InputError(f"--interval would give two columns one name: {', '.join(names)}")
     if warmup is not None:

@@ -22,7 +22,7 @@ from jaxsid.cli.options import (
     parse_horizon,
     reads_files,
 )
-from jaxsid.core.atomic import check_writable
+from jaxsid.cli.overwriting import C_CODE, CASADI, REPORT, Force, check_output
 from jaxsid.core.errors import InputError
 
 
@@ -59,6 +59,7 @@ def report(
     files: Files,
     *,
     out: Annotated[Path, Option(metavar="HTML", help="Where to write the page.")],
+    force: Force = False,
     horizon: Annotated[
         str | None, Option(metavar="free|K", help="Default: the one that the set was chosen at.")
     ] = None,
@@ -68,7 +69,7 @@ def report(
 ) -> None:
     """Write one self-contained page that judges a model on records."""
     steps = None if horizon is None else parse_horizon(horizon)
-    check_writable(out, [model, *files])
+    check_output(out, REPORT, [model, *files], force)
     saved = load_model(model, member)
     jaxsid.write_report(saved, reading.read(files, like=saved), out, horizon=steps, warmup=warmup)
     terminal.note(f"Wrote {out}.")
@@ -79,10 +80,13 @@ def export(
     *,
     to: Annotated[Target, Option(help="Dependency-free C, or CasADi functions.")],
     out: Annotated[Path, Option(metavar="PATH", help="Where to write.")],
+    force: Force = False,
     member: Member = None,
 ) -> None:
     """Write a model in a form that runs without jaxsid."""
-    check_writable(out, [model])
+    check_output(out, C_CODE if to is Target.C else CASADI, [model], force)
+    if to is Target.C:
+        check_output(out.with_suffix(".h"), C_CODE, [model], force)
     write = jaxsid.export_c if to is Target.C else jaxsid.export_casadi
     write(load_model(model, member), out)
     header = f" and its header {out.with_suffix('.h')}" if to is Target.C else ""

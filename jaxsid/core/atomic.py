@@ -4,7 +4,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,7 +17,7 @@ StrPath = str | os.PathLike[str]
 def write_atomically(path: StrPath) -> Iterator[BinaryIO]:
     """A binary file whose contents replace those of `path` once the block ends without error."""
     with _as_input_error(path):
-        if _is_stream(path):
+        if is_stream(path):
             with open(path, "ab") as file:
                 yield file
             return
@@ -33,7 +33,7 @@ def write_atomically(path: StrPath) -> Iterator[BinaryIO]:
 def check_writable(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
     """Refuse, before any work is done, an output that cannot be written or is also an input."""
     with _as_input_error(path):
-        if _is_stream(path):
+        if is_stream(path):
             _check_permission(path)
             return
         for source in inputs:
@@ -51,7 +51,7 @@ def _as_input_error(path: StrPath) -> Iterator[None]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def _is_stream(path: StrPath) -> bool:
+def is_stream(path: StrPath) -> bool:
     """Whether `path` is a device or a pipe, which is written into and never replaced."""
     # Redirected to a file, these resolve to it, and the shell's descriptor would lose that file.
     if os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):
@@ -71,7 +71,7 @@ def _check_permission(path: StrPath) -> None:
 
 @contextmanager
 def _draft_of(target: Path) -> Iterator[Path]:
-    """An empty file beside `target`, with its permissions. It is removed unless it was renamed."""
+    """An empty file beside `target`, with its owner and permissions. Removed unless renamed."""
     if not target.parent.is_dir():
         raise InputError(f"cannot write {target}: there is no folder {target.parent}")
     if exists := target.exists():
@@ -82,7 +82,20 @@ def _draft_of(target: Path) -> Iterator[Path]:
     draft.touch(mode=0o600 if exists else 0o666, exist_ok=False)
     try:
         if exists:
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            _copy_access(target.stat(), draft)
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_access(old: os.stat_result, draft: Path) -> None:
+    if hasattr(os, "chown"):
+        # Only root may give a file away, but anyone may choose among their own groups.
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+    mode = stat.S_IMODE(old.st_mode)
+    if draft.stat().st_gid != old.st_gid:
+        # The new group's members could do what everyone could, and gain nothing.
+        mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    draft.chmod(mode)

@@ -1,7 +1,7 @@
 """Columns of numbers as a CSV file."""
 
 import gzip
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -29,10 +29,13 @@ def write_csv(path: StrPath, columns: Mapping[str, Any]) -> None:
     # float32 is widened, since its own shortest digits would read back as another float64.
     arrays = [array.astype(float) if array.dtype.kind == "f" else array for array in arrays]
     frame = pd.DataFrame(dict(enumerate(arrays)))
-    # Quoted, a name stays one cell in a spreadsheet that splits at semicolons.
-    header = ",".join('"' + protect(name).replace('"', '""') + '"' for name in columns)
     with write_atomically(path) as target:
         compressed = str(path).lower().endswith(".gz")
         with gzip.GzipFile("", "wb", fileobj=target) if compressed else nullcontext(target) as file:
-            file.write(f"{header}\n".encode())
+            file.write(f"{header_of(columns)}\n".encode())
             frame.to_csv(file, header=False, index=False, lineterminator="\n")
+
+
+def header_of(names: Iterable[str]) -> str:
+    """Quoted, a name stays one cell in a spreadsheet that splits at semicolons."""
+    return ",".join('"' + protect(name).replace('"', '""') + '"' for name in names)

@@ -11,7 +11,7 @@ from jax.core import Tracer
 from jaxtyping import Float
 
 from jaxsid.core import limits
-from jaxsid.core.errors import InputError
+from jaxsid.core.errors import InputError, listing
 
 # Sample times that loggers round or jitter still count as the same within this ratio.
 SAMPLE_TIME_TOLERANCE = 0.01
@@ -52,8 +52,8 @@ def find_channels(wanted: Sequence[str], present: Sequence[str], kind: str) -> l
         matches = exact or [i for i, o in enumerate(present) if name_key(o) == name_key(name)]
         if len(matches) != 1:
             problem = "more than one" if matches else "no"
-            listed = ", ".join(map(repr, present)) or "none"
-            raise InputError(f"there is {problem} {kind} named {name!r}; found {listed}")
+            found = listing(present, near=name)
+            raise InputError(f"there is {problem} {kind} named {name!r}; found {found}")
         positions += matches
     return positions
 

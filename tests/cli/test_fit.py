@@ -121,10 +121,10 @@ def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
 )
 def test_bad_input_gets_one_message_and_changes_nothing(cli, plant, searches, arguments, message):
     Path("log.csv").write_bytes(plant.log.read_bytes())
-    Path("old").write_text("previous")
+    Path("old").write_bytes(plant.model.read_bytes())
     printed = cli("fit", "--out", "old", *arguments.split(), status=2)
     last = printed.err.splitlines()[-1]
     assert last.startswith("error: ") and message in last
     assert not printed.out and not searches and sorted(os.listdir()) == ["log.csv", "old"]
-    assert Path("old").read_text() == "previous"
+    assert Path("old").read_bytes() == plant.model.read_bytes()
     assert Path("log.csv").read_bytes() == plant.log.read_bytes()

@@ -129,7 +129,7 @@ def test_export_writes_c_and_casadi(cli, plant):
 def test_bad_input_gets_one_message_and_changes_nothing(cli, plant, arguments, message):
     first_order(0.5)
     saved = plant.model.read_bytes()
-    files = {"set": saved, "cut": saved[:-30], "log.csv": plant.log.read_bytes(), "old": b"kept"}
+    files = {"set": saved, "cut": saved[:-30], "log.csv": plant.log.read_bytes(), "old": b'"y"'}
     files |= {"plan.csv": b"u\n1\n0\n1\n", "short.csv": b"u,y\n1,1\n0,\n1,\n0,\n"}
     for name, contents in files.items():
         Path(name).write_bytes(contents)

@@ -57,6 +57,26 @@ def test_links_and_permissions_survive(old):
     assert stat.S_IMODE(old.stat().st_mode) == 0o640
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root may give a file away")
+def test_owner_and_group_survive(old):
+    os.chown(old, 1234, 4321)
+    old.chmod(0o600)
+    write(old)
+    assert (old.stat().st_uid, old.stat().st_gid, old.read_bytes()) == (1234, 4321, b"new")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root may give a file away")
+def test_a_group_that_cannot_be_kept_passes_no_rights_on(old, monkeypatch):
+    def forbidden(*_):
+        raise PermissionError
+
+    os.chown(old, -1, 4321)
+    old.chmod(0o660)
+    monkeypatch.setattr(os, "chown", forbidden)
+    write(old)
+    assert (stat.S_IMODE(old.stat().st_mode), old.read_bytes()) == (0o600, b"new")
+
+
 def test_a_new_file_follows_the_umask(tmp_path):
     before = os.umask(0o027)
     try:

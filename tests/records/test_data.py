@@ -95,3 +95,10 @@ def test_data_is_a_pytree():
 def test_bad_records_are_refused_with_the_cause(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_an_unknown_name_among_many_gets_a_short_message_with_the_nearest():
+    data = Data(y=np.ones((2, 200)), outputs=[f"TI{i:04}.PV" for i in range(199)] + ["level"])
+    with pytest.raises(InputError, match=r"found 'level', .* and 188 more$") as refusal:
+        data.select(outputs="levle")
+    assert len(str(refusal.value)) < 250
