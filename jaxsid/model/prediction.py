@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxsid.core import limits
 from jaxsid.core.errors import DivergenceWarning, InputError
 from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.model.base import AbstractModel, signal_table
@@ -64,6 +65,7 @@ def simulate(model: Any, u: Any, history: Any = None) -> Any:
     """
     model = as_model(model)
     if isinstance(u, int | np.integer) and not model.inputs and u >= 0:
+        limits.check_size(f"a run of {u:,} samples", u, 4 * len(model.outputs))
         u, flat = np.empty((u, 0)), True
     else:
         if model.channels.named and hasattr(u, "columns"):

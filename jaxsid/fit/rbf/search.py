@@ -60,6 +60,9 @@ class Search(eqx.Module):
         check_count(self.population, "population", 2)
         check_count(self.generations, "generations", 0)
         limits.check("individuals", self.population)
+        # Fitting one network takes some ten microseconds at the least.
+        work = 10_000 * int(self.generations) * int(self.population)
+        limits.check_size(f"a search of {self.generations:,} generations", operations=work)
         if self.max_centres is not None:
             check_count(self.max_centres, "max_centres", 1)
         for name in ("crossover_rate", "mutation_rate", "density"):
