@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jaxsid.fit.arx_orders import ArxLosses
 from jaxsid.fit.polynomial import fit_polynomial
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags
+from jaxsid.solvers.arx_losses import ArxLosses
 
 _LONGEST_DELAY, _MOST_COLUMNS = 100, 1000
 _WINDOW, _ORDER = 5, 4

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 import jaxsid
 from jaxsid import Data, InputError, Lags, arx_polynomials, equation, fit_arx
 from jaxsid.cells.linear import Linear
-from jaxsid.fit.arx_orders import ArxLosses
+from jaxsid.solvers.arx_losses import ArxLosses
 from jaxsid.systems import chong_training
 
 EQUATION_25 = [1.831, -1.1706, 0.312], [0, -0.2077, 0.3022]
