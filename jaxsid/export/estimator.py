@@ -13,15 +13,19 @@ from jaxsid.fit.networks import mlp, rmlp, state_space
 from jaxsid.fit.polynomial import fit_polynomial
 from jaxsid.fit.rbf import fit_pareto_rbf
 from jaxsid.fit.training.train import train
-from jaxsid.model.base import signal_table
+from jaxsid.model.base import AbstractModel, signal_table
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import predict, simulate
 from jaxsid.model.rollout import Horizon
-from jaxsid.records.data import Data
+from jaxsid.records.data import Data, Record, find_channels, interpolated
 from jaxsid.records.lags import Lags
 
 _base: Any = require("sklearn.base", "sklearn")
+_metrics: Any = require("sklearn.metrics", "sklearn")
 _validation: Any = require("sklearn.utils.validation", "sklearn")
+
+# Finite, since scikit-learn takes the mean and the spread of scores, and ranks NaN with NaN.
+DIVERGED = -1e100
 
 
 class Regressor(_base.RegressorMixin, _base.BaseEstimator):
@@ -73,23 +77,30 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
             raise InputError(f"start is 'continue' or 'zeros', not {self.start!r}")
         u = _validation.validate_data(self, X, dtype=float, ensure_all_finite="allow-nan")
         names = getattr(self, "feature_names_in_", None)
-        data = Data(u=u, y=y if hasattr(y, "iloc") else np.asarray(y), inputs=names)
+        self._named_outputs = _has_names(y)
+        data = Data(u=u, y=y if self._named_outputs else np.asarray(y), inputs=names)
         self.model_ = as_model(self._fit(data))
-        self.history_ = data[-max(self.model_.warmup, 1) :]
+        self.history_ = _history(self.model_, data)
         return self
 
     def predict(self, X: Any, y_start: Any = None) -> np.ndarray:
         """The free-run response to `X`, from the past that `start` names.
 
         `y_start` holds the measured outputs of the first rows of `X`, at least `model_.history`
-        of them. They then set the state instead, and are repeated in the result.
+        of them. They then set the state instead, and are repeated in the result. The run
+        bridges a missing input by a straight line, and gives NaN at those rows.
         """
         _validation.check_is_fitted(self)
-        u = _validation.validate_data(self, X, dtype=float, reset=False)
+        u = _validation.validate_data(
+            self, X, dtype=float, reset=False, ensure_all_finite="allow-nan"
+        )
+        # A free run sees no outputs, so it cannot start afresh after a missing input.
+        unknown = np.isnan(u).any(axis=1, keepdims=True)
+        u = interpolated(Data(y=u)).y
         if y_start is None:
             y = simulate(self.model_, u, "zeros" if self.start == "zeros" else self.history_)
         else:
-            known = signal_table(y_start, len(self.model_.outputs), "y_start")
+            known = self._outputs(y_start, "y_start")
             if len(known) >= len(u):
                 raise InputError(
                     f"y_start has {len(known)} rows, which leaves none of X to predict"
@@ -97,12 +108,39 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
             record = Data(u=u, y=pad_axis(known, len(u), value=np.nan))
             record = record.with_records(record.records, self.model_.channels)
             y = predict(self.model_, record, "free", warmup=len(known))
-        return self.history_.like_y([y])
+            unknown[: len(known)] = False
+        return self.history_.like_y([np.where(unknown, np.nan, y)])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the free run over each output's measured rows, averaged over the outputs.
+
+        A run that diverges scores `DIVERGED`, so that a search ranks it last.
+        """
+        predicted, measured = self._outputs(self.predict(X), "y"), self._outputs(y, "y")
+        weights = np.ones(len(measured)) if sample_weight is None else np.asarray(sample_weight)
+        _validation.check_consistent_length(predicted, measured, weights)
+        complete, scores = ~np.isnan(np.asarray(X, float)).any(axis=1), []
+        for own, target in zip(predicted.T, measured.T, strict=True):
+            if (rows := complete & ~np.isnan(target)).sum() < 2:
+                continue
+            if not (abs(own[rows]) < 1e100).all():
+                return DIVERGED
+            scores.append(_metrics.r2_score(target[rows], own[rows], sample_weight=weights[rows]))
+        if not scores:
+            raise InputError("no output has two measured samples to score on")
+        return max(float(np.mean(scores)), DIVERGED)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = True
         return tags
+
+    def _outputs(self, y: Any, name: str) -> np.ndarray:
+        """A table in the model's order: by name if `fit` had names and `y` has, else as given."""
+        if self._named_outputs and hasattr(y, "columns") and _has_names(y):
+            y = np.asarray(y)[:, find_channels(self.model_.outputs, list(y.columns), "output")]
+        return signal_table(y, len(self.model_.outputs), name)
 
     def _fit(self, data: Data) -> Any:
         if callable(self.family):
@@ -136,3 +174,21 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _has_names(y: Any) -> bool:
+    """Whether `y` is a frame or a series whose columns are named by text."""
+    labels = getattr(y, "columns", [getattr(y, "name", None)])
+    return all(isinstance(label, str) and label for label in labels)
+
+
+def _history(model: AbstractModel, data: Data) -> Data:
+    """The last rows, with missing outputs as the model predicts them and missing inputs bridged."""
+    last = slice(-max(model.warmup, 1), None)
+    if not data[last].missing:
+        return data[last]
+    u, y = interpolated(data).records[0].u, data.records[0].y
+    predicted = np.reshape(predict(model, data.with_records([Record(u, y)]), 1), (len(y), -1))
+    y, columns = y.copy(), sorted(find_channels(model.outputs, data.outputs, "output"))
+    y[:, columns] = np.where(np.isnan(y[:, columns]), predicted, y[:, columns])
+    return data.with_records([Record(u, y)])[last]
