@@ -83,7 +83,7 @@ def main() -> None:
 
 
 def run(arguments: Sequence[str]) -> None:
-    """Run one command, and exit with 0, 2 for bad input, or 130 when interrupted."""
+    """Run one command, and exit with 0, 1 when out of memory, 2 for bad input, or 130 on Ctrl-C."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: terminal.note(f"warning: {message}")
         try:
@@ -93,3 +93,10 @@ def run(arguments: Sequence[str]) -> None:
                 sys.exit(0)
             terminal.note(f"error: {error}")
             sys.exit(2)
+        except (MemoryError, RuntimeError, ValueError) as error:
+            # XLA tells of a failed allocation only in the text of its errors.
+            exhausted = any(text in str(error) for text in ("RESOURCE_EXHAUSTED", "Out of memory"))
+            if not (isinstance(error, MemoryError) or exhausted):
+                raise
+            terminal.note("error: out of memory; use fewer rows or channels, or a smaller model")
+            sys.exit(1)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.evolve import draws
 from jaxsid.evolve.operators import undx
@@ -56,7 +57,9 @@ def mgg_step(
     The best of parents and children takes one parent's place. The other goes to a roulette among
     the rest, whose weights fall linearly with rank and leave out failed individuals.
     """
-    size = len(state.losses)
+    size, brood = len(state.losses), 2 * crossovers
+    job = f"a family of {crossovers:,} crossovers"
+    limits.check_size(job, brood, brood + state.population.shape[1], itemsize=4)
     a = draws.integers(key, (), size, stream=0)
     b = (a + 1 + draws.integers(key, (), size - 1, stream=1)) % size
     thirds = draws.integers(key, (crossovers,), size - 2, stream=2)
@@ -67,7 +70,7 @@ def mgg_step(
     children = jax.vmap(lambda key, third: undx(key, pair[0], pair[1], third, active))(
         draws.split(key, crossovers), state.population[thirds]
     )
-    young = _scored(loss, children.reshape(2 * crossovers, -1), args)
+    young = _scored(loss, children.reshape(brood, -1), args)
     family = jnp.concatenate([pair, young.population])
     losses = jnp.concatenate([state.losses[parents], young.losses])
 
@@ -107,6 +110,8 @@ def mgg(
         raise InputError(f"MGG needs at least 3 vectors, not an array of shape {population.shape}")
     if crossovers < 1 or iterations < 0:
         raise InputError(f"MGG cannot make {iterations} iterations of {crossovers} crossovers")
+    work = int(iterations) * (1000 + 4 * int(crossovers) * (int(crossovers) + population.shape[1]))
+    limits.check_size(f"a search of {iterations:,} iterations", iterations, operations=work)
     if active is not None:
         if active.shape != population.shape[1:]:
             raise InputError(

@@ -1,9 +1,12 @@
 """The quality of a front as one number."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.evolve.ranking import Objectives, as_floats, checked
 
@@ -49,6 +52,12 @@ def hypervolume(objectives: Objectives, reference: Float[ArrayLike, " obj"]) -> 
         raise InputError(
             f"the reference point needs {objectives.shape[1]} values, not shape {reference.shape}"
         )
+    rows, count = objectives.shape
+    if count > 2:
+        # Each objective past the third is cut at every row that reaches the cuts before it.
+        sections = math.comb(rows + count - 4, count - 3)
+        job = f"the hypervolume of {rows:,} rows in {count} objectives"
+        limits.check_size(job, operations=sections * rows * (rows + 100))
     depths = reference[None] - objectives
     depths = jnp.where((finite & ~(depths <= 0).any(axis=1))[:, None], depths, 0)
     return _volume(depths[jnp.argsort(-depths[:, 0])])

@@ -22,6 +22,7 @@ from jaxsid.evolve.variation import Bounds, Variation, clip, fingerprints, sprea
 
 # Runs of up to this many generations share one compiled program.
 _SHORTEST_HISTORY = 64
+_JOINED_AT_ONCE = 32
 
 
 class NSGA2(eqx.Module):
@@ -129,6 +130,8 @@ def _check_bounds(search: NSGA2, genomes: PyTree) -> None:
 def _propose(search: NSGA2, state: State, args: Any) -> PyTree:
     size = arrays.row_count(state.genomes)
     bred = size + math.ceil(search.spares * size)
+    genes = sum(leaf.size for leaf in jax.tree.leaves(state.genomes)) // size
+    limits.check_size(f"breeding {bred:,} children", bred - size, genes, itemsize=4)
     select_key, vary_key, repair_key, _ = _keys(state)
     bounds = spread_bounds(search.bounds, state.genomes)
     unborn = state.generation < 0
@@ -244,20 +247,32 @@ def run(
     generations. Neither chunks nor stopping and resuming change the result.
     """
     generations, chunk = check_count(generations, "generations", 0), check_count(chunk, "chunk")
-    stride = max(generations, 1) if progress is None else chunk
-    chunks = [min(stride, generations - done) for done in range(0, max(generations, 1), stride)]
-    if state.objectives is None:
+    unborn = state.objectives is None
+    if unborn:
         _check_bounds(search, state.genomes)
         state = _with_failed_results(search, state, args, mesh)
-        chunks[0] += 1
+    objectives, job = state.objectives, f"a search of {generations:,} generations"
+    # A generation takes a microsecond, and some tens of nanoseconds for each individual.
+    work = generations * (1000 + 50 * len(objectives))
+    size = objectives.dtype.itemsize
+    limits.check_size(job, generations, *objectives.shape, itemsize=size, operations=work)
+    stride = max(generations if progress is None else min(chunk, generations), 1)
+    chunks = [min(stride, generations - done) for done in range(0, max(generations, 1), stride)]
+    chunks[0] += unborn
     capacity = max(_SHORTEST_HISTORY, 1 << stride.bit_length())
-    histories = []
-    for steps in chunks:
-        state, history = _advance(search, state, args, mesh, np.asarray(steps, np.int32), capacity)
-        histories.append(history)
-        if progress is not None:
-            progress(state)
-    return state, _joined(histories, chunks)
+    parts = []
+    # In groups, since joining thousands of chunks in one program would take long to compile.
+    for first in range(0, len(chunks), _JOINED_AT_ONCE):
+        histories, lengths = [], chunks[first : first + _JOINED_AT_ONCE]
+        for steps in lengths:
+            state, history = _advance(
+                search, state, args, mesh, np.array(steps, np.int32), capacity
+            )
+            histories.append(history)
+            if progress is not None:
+                progress(state)
+        parts.append(_joined(histories, lengths))
+    return state, parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
 
 @eqx.filter_jit

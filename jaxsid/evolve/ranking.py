@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.evolve import arrays
 
@@ -54,6 +55,7 @@ def checked(
 def _dominators(objectives: Array, violation: Array | None, finite: Array) -> UInt32[Array, "w n"]:
     """The domination matrix at a bit per pair: column j packs the rows that dominate row j."""
     size = len(objectives)
+    limits.check_size(f"comparing all pairs of {size:,} rows", size, size // 8, itemsize=1)
     # NaN loses every comparison, which takes failed rows out without a mask per pair.
     columns = [jnp.where(finite, column, jnp.nan) for column in objectives.T]
     if violation is not None:
@@ -80,8 +82,10 @@ def _dominators(objectives: Array, violation: Array | None, finite: Array) -> UI
 def domination_matrix(objectives: Objectives, violation: Violation = None) -> Bool[Array, "n n"]:
     """Entry [i, j] says that row i dominates row j. Every finite row dominates a failed one."""
     objectives, violation, finite = checked(objectives, violation)
+    size = len(finite)
+    limits.check_size(f"a domination matrix of {size:,} rows", size, size, itemsize=1)
     packed = _dominators(objectives, violation, finite)
-    return arrays.unpack(packed.T, len(finite)).T | (finite[:, None] & ~finite[None, :])
+    return arrays.unpack(packed.T, size).T | (finite[:, None] & ~finite[None, :])
 
 
 @jax.jit

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.ranking import Objectives, Violation, checked, distinct, front_rank
@@ -56,6 +57,7 @@ def tournament(
     key: PRNGKeyArray, rank: Int[Array, " pop"], crowding: Float[Array, " pop"], count: int
 ) -> Int[Array, " count"]:
     """Winners of `count` contests between two random rows: lower rank, then larger crowding."""
+    limits.check_size(f"a tournament of {count:,} contests", count, itemsize=16)
     rank, crowding = jnp.asarray(rank), jnp.asarray(crowding)
     a, b = draws.integers(key, (2, count), len(rank))
     a_wins = jnp.where(rank[a] == rank[b], crowding[a] >= crowding[b], rank[a] < rank[b])

@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.errors import InputError
 from jaxsid.core.precision import host_generator
 from jaxsid.records.data import Data
 from jaxsid.systems import plants
 from jaxsid.systems.papers import KONDO_NOISE, check_noise, chong_plant, kondo_records
 from jaxsid.systems.plants import filtered, lag, resonant, run
-from jaxsid.systems.signals import Signal, Span, aprbs
+from jaxsid.systems.signals import Signal, Span, aprbs, check_samples
 
 _LOOP_NOISE = 0.03
 
@@ -63,7 +63,8 @@ def example(name: str, samples: int = 1000, key: Any = 0, noise: float | None = 
         raise InputError(f"there is no example named {name!r}; there are {', '.join(EXAMPLES)}")
     noise = EXAMPLES[name].noise if noise is None else noise
     check_noise(noise)
-    return EXAMPLES[name].recipe(Draws(check_count(samples, "samples"), key), noise)
+    samples = check_samples(samples, itemsize=plants.BYTES_PER_SAMPLE)
+    return EXAMPLES[name].recipe(Draws(samples, key), noise)
 
 
 def _open_loop(

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import host_generator
 from jaxsid.records.data import Data
-from jaxsid.systems.plants import Response, Samples, filtered, run
+from jaxsid.systems.plants import BYTES_PER_SAMPLE, Response, Samples, filtered, run
 from jaxsid.systems.signals import Signal
 
 KONDO_NOISE = math.sqrt(0.1)
@@ -55,7 +56,11 @@ def kondo_records(
     if noise_in not in ("recursion", "observation"):
         raise InputError(f"noise_in is 'recursion' or 'observation', not {noise_in!r}")
     plant, generator = kondo_7 if system == 7 else kondo_9, host_generator(key)
-    calm, inside = np.zeros(check_count(samples, "samples")), noise_in == "recursion"
+    samples, records = check_count(samples, "samples"), check_count(records, "records")
+    # Each record's own arrays take as much memory as a few samples.
+    job = f"a set of {records:,} by {samples:,} samples"
+    limits.check_size(job, records, samples + 4, itemsize=BYTES_PER_SAMPLE)
+    calm, inside = np.zeros(samples), noise_in == "recursion"
     check_noise(noise)
 
     def draw() -> tuple[Signal, Signal]:
@@ -70,7 +75,7 @@ def kondo_records(
             f"system (9) diverged in every draw of {samples} samples; ask for fewer or less noise"
         )
 
-    u, y = zip(*(draw() for _ in range(check_count(records, "records"))), strict=True)
+    u, y = zip(*(draw() for _ in range(records)), strict=True)
     return Data(u=u, y=y) if records > 1 else Data(u=u[0], y=y[0])
 
 

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+# A sample takes about this much memory as Python floats, over all of a plant's signals.
+BYTES_PER_SAMPLE = 200
+
 Samples = Iterable[float]
 Response = Iterator[float]
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import host_generator
 
@@ -31,13 +32,13 @@ def prbs(
     """
     from scipy.signal import max_len_seq
 
-    bits = -(-check_count(samples, "samples") // check_count(hold, "hold"))
+    bits = -(-check_samples(samples) // check_count(hold, "hold"))
     order = max(bits.bit_length(), 2) if order is None else check_count(order, "order")
     if not 2 <= order <= 32:
         raise InputError(f"order must lie between 2 and 32, not {order}")
     start = int(host_generator(key).integers(1, 2**order))
     sequence, _ = max_len_seq(order, [start >> bit & 1 for bit in range(order)], bits)
-    return _between(2.0 * sequence.repeat(hold)[:samples] - 1, levels)
+    return _between(2.0 * sequence.repeat(min(hold, samples))[:samples] - 1, levels)
 
 
 def aprbs(
@@ -49,8 +50,8 @@ def aprbs(
     """
     if np.shape(hold) != (2,) or hold[0] > hold[1]:
         raise InputError(f"hold is (shortest, longest), not {hold}")
-    shortest, longest = (check_count(length, "hold") for length in hold)
-    steps = -(-check_count(samples, "samples") // shortest)
+    shortest, longest = (min(check_count(length, "hold"), 2**32) for length in hold)
+    steps = -(-check_samples(samples) // shortest)
     generator = host_generator(key)
     ends = generator.integers(shortest, longest + 1, steps).cumsum()
     heights = generator.uniform(-1, 1, steps)
@@ -73,8 +74,8 @@ def multisine(
     Schroeder's phases give more power within the same levels. With only `odd` harmonics, an even
     nonlinearity shows up alone at the even ones.
     """
-    check_count(samples, "samples")
-    period = samples if period is None else check_count(period, "period")
+    check_samples(samples)
+    period = samples if period is None else check_samples(period, "period")
     low, high = _per_sample(band, sample_time)
     harmonics = np.arange(1, (period + 1) // 2, 2 if odd else 1)
     # The margin keeps a harmonic that lies on the band's edge but for rounding.
@@ -103,7 +104,7 @@ def chirp(
     sample_time: float = 1.0,
 ) -> Signal:
     """A sine that starts between the levels and sweeps from `band[0]` to `band[1]`."""
-    t = np.arange(check_count(samples, "samples"))
+    t = np.arange(check_samples(samples))
     (first, last), duration = _per_sample(band, sample_time), max(samples - 1, 1)
     if logarithmic and not (first and last):
         raise InputError("a logarithmic sweep cannot start or end at frequency 0")
@@ -113,6 +114,13 @@ def chirp(
     else:
         cycles = t * (first + (last - first) * t / (2 * duration))
     return _between(np.sin(2 * np.pi * cycles), levels)
+
+
+def check_samples(samples: Any, name: str = "samples", itemsize: int = 40) -> int:
+    """A count of samples, each of which takes `itemsize` bytes while it is made."""
+    samples = check_count(samples, name)
+    limits.check_size(f"a signal of {samples:,} samples", samples, itemsize=itemsize)
+    return samples
 
 
 def _per_sample(band: Span, sample_time: float) -> Span:
