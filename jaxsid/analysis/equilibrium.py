@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
+from scipy.linalg import schur
 
+from jaxsid.analysis.responses import integrating, marginal
 from jaxsid.analysis.state_equations import flattened, transition
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import kernel, single_precision, to_numpy
 from jaxsid.model.base import AbstractModel
@@ -29,9 +32,15 @@ class Equilibrium(NamedTuple):
 
 
 def find_equilibrium(
-    model: AbstractModel, u: Float[np.ndarray, " inputs"], y: Float[np.ndarray, " outputs"]
+    model: AbstractModel,
+    u: Float[np.ndarray, " inputs"],
+    y: Float[np.ndarray, " outputs"],
+    drifting: bool = False,
 ) -> Equilibrium | None:
-    """A rest point with these values, NaN being free. If no input is free, `y` is only a start."""
+    """A rest point with these values, NaN being free. If no input is free, `y` is only a start.
+
+    With `drifting`, the integrators of a model that has some may go on moving.
+    """
     middle, half = training_box(model)
     (u_middle, y_middle), (u_half, y_half) = (np.split(v, [len(u)]) for v in (middle, half))
     free = np.isnan(u)
@@ -49,6 +58,12 @@ def find_equilibrium(
         slopes = jacobian * column_scale / row_scale[:, None]
         slopes[:size, :size] -= np.eye(size)
         residual = (values - np.r_[x, y]) / row_scale
+        if drifting:
+            modes = _integrators(jacobian[:size, :size])
+            for part in (residual[:size], slopes[:size]):
+                part -= modes @ (modes.T @ part)
+            # Without an integrator, this search would only repeat the one for a rest point.
+            residual += 0 if modes.size else np.nan
         return (
             residual[rows],
             slopes[rows][:, columns],
@@ -60,7 +75,7 @@ def find_equilibrium(
             guess = np.where(np.isnan(y), y_middle, y) + shift * y_half
             past = (np.tile(values, (model.warmup, 1)) for values in (held, guess))
             x = flattened(model.initial_state(*past))
-            if shift == 0 and np.isnan(y).all():
+            if shift == 0 and np.isnan(y).all() and not free.any():
                 # Of several rest points, prefer the one that the model itself settles to.
                 settled = to_numpy(_settle(numerics, x, held))
                 if (abs(settled) < 1e3 * (1 + abs(x).max(initial=0))).all():
@@ -69,6 +84,32 @@ def find_equilibrium(
 
     solutions = (_newton(evaluate, np.r_[x, np.zeros(free.sum())]) for x in starts())
     return next((point for point in solutions if point is not None), None)
+
+
+def sees_integrator(model: AbstractModel, point: Equilibrium) -> Bool[np.ndarray, " outputs"]:
+    """Which outputs depend on the level of an integrator."""
+    size = len(point.state)
+    a, c = np.split(point.jacobian[:, :size], [size])
+    return np.linalg.norm(c @ _integrators(a), axis=1) > marginal() ** (2 / 3) * np.linalg.norm(
+        c, axis=1
+    )
+
+
+def _integrators(a: Float[np.ndarray, "states states"]) -> Float[np.ndarray, "states modes"]:
+    """An orthonormal basis of the states that belong to poles at 1."""
+    poles = np.linalg.eigvals(a) if np.isfinite(a).all() else np.zeros(0)
+    at_one = integrating(poles)
+    if not at_one.any():
+        return np.zeros((len(a), 0))
+    gap = abs(poles[~at_one] - 1).min(initial=1) / 2
+    found: Any = schur(a, sort=lambda real, imaginary: np.hypot(real - 1, imaginary) < gap)
+    return found[1][:, : found[2]]
+
+
+def typical_gain(model: AbstractModel) -> Float[np.ndarray, "outputs inputs"]:
+    """The gains at which each input's training range would span each output's."""
+    u_half, y_half = np.split(training_box(model)[1], [len(model.inputs)])
+    return y_half[:, None] / u_half
 
 
 def training_box(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
@@ -93,6 +134,20 @@ def operating_values(given: Any, names: tuple[str, ...], symbol: str) -> np.ndar
         raise InputError(f"{symbol} must hold numbers: {error}") from error
     if len(values) != len(names) or np.isinf(values).any():
         raise InputError(f"{symbol} takes {len(names)} finite values, not {given!r}")
+    return values
+
+
+def finite_values(given: Any, name: str) -> Float[np.ndarray, " values"]:
+    """A number, or an array of any shape, as a vector."""
+    # A range or a broadcast array may be far larger than the memory that it takes.
+    count = len(given) if isinstance(given, range) else getattr(given, "size", 0)
+    limits.check_size(f"a result for {count:,} values", count, itemsize=32)
+    try:
+        values = np.array(given, float).reshape(-1)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from error
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} must be finite")
     return values
 
 

@@ -11,19 +11,30 @@ from jaxtyping import Bool, Complex, Float
 from jaxsid.analysis.equilibrium import (
     Equilibrium,
     find_equilibrium,
+    finite_values,
     operating_values,
+    sees_integrator,
     training_box,
+    typical_gain,
+)
+from jaxsid.analysis.responses import (
+    Transfer,
+    integrating,
+    marginal,
+    settled_gain,
+    transfer_of,
 )
 from jaxsid.analysis.state_equations import state_units
 from jaxsid.analysis.validity import beyond_ranges
-from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.core import limits
+from jaxsid.core.errors import DataWarning, InputError, check_count
 from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model
 from jaxsid.records.data import Channels, find_channels
 
-# A pole this near the unit circle is on it, but for rounding.
-_MARGINAL = 1e-9
+# Past this many states, most are stored samples, and a sparse product is the quicker.
+_MOST_DENSE = 200
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,6 +53,7 @@ class Linearisation:
     y: Float[np.ndarray, " outputs"]
     states: tuple[str, ...]
     channels: Channels
+    typical_gain: Float[np.ndarray, "outputs inputs"] | float = 1.0
 
     @property
     def sample_time(self) -> float | None:
@@ -56,31 +68,36 @@ class Linearisation:
     @property
     def stable(self) -> bool:
         """Whether small disturbances die out. An integrator is not stable."""
-        return bool((abs(self.poles) < 1 - _MARGINAL).all())
+        return bool((abs(self.poles) < 1 - marginal()).all())
+
+    @cached_property
+    def transfer(self) -> Transfer:
+        return transfer_of(self.A, self.B, self.C, self.D)
 
     @property
     def gain(self) -> Float[np.ndarray, "outputs inputs"]:
-        """The slope of the static curve. All NaN if the model integrates."""
-        if (abs(self.poles - 1) < _MARGINAL).any():
-            return np.full(self.D.shape, np.nan)
-        return self.frequency_response([0])[0].real
+        """The settled change in each output per unit of each input. NaN if that path integrates."""
+        return settled_gain(self.transfer, self.poles, len(self.A), self.typical_gain)
 
     def step_response(self, samples: int) -> Float[np.ndarray, "samples outputs inputs"]:
         """The change in each output after a unit step in each input at sample 0."""
+        samples = check_count(samples, "samples", 0)
+        a: Any = self.A
+        if len(a) > _MOST_DENSE:
+            from scipy.sparse import csr_array
+
+            a = csr_array(a)
+        work = samples * (3000 + (a.size + self.C.size) * self.B.shape[1])
+        job = f"a step response of {samples:,} samples"
+        limits.check_size(job, samples, *self.D.shape, operations=work)
         response, x = np.empty((samples, *self.D.shape)), np.zeros(self.B.shape)
         for sample in range(samples):
-            response[sample], x = self.C @ x + self.D, self.A @ x + self.B
+            response[sample], x = self.C @ x + self.D, a @ x + self.B
         return response
 
     def frequency_response(self, omega: Any) -> Complex[np.ndarray, "omega outputs inputs"]:
         """The response at `omega`: radians per unit of time, or per sample with no sample time."""
-        points = np.exp(1j * np.ravel(omega) * (self.sample_time or 1))
-        identity = np.eye(len(self.A))
-        try:
-            states = np.array([np.linalg.solve(z * identity - self.A, self.B) for z in points])
-        except np.linalg.LinAlgError as error:
-            raise InputError("the response is infinite at one of these frequencies") from error
-        return self.C @ states + self.D
+        return self.transfer(1j * finite_values(omega, "omega") * (self.sample_time or 1))
 
     @property
     def operating_point(self) -> str:
@@ -94,10 +111,9 @@ class Linearisation:
             ("largest pole magnitude", f"{abs(self.poles).max(initial=0):.6g}"),
         ]
         rows += [
-            (f"gain from {source} to {output}", f"{gain:.4g}")
+            (f"gain from {source} to {output}", f"{gain:.4g}".replace("nan", "integrates"))
             for output, gains in zip(self.channels.outputs, self.gain, strict=True)
             for source, gain in zip(self.channels.inputs, gains, strict=True)
-            if not np.isnan(gain)
         ]
         return Table(("linearised at", self.operating_point), rows)
 
@@ -109,7 +125,7 @@ class Linearisation:
 
 
 class StaticCurve(NamedTuple):
-    """The outputs at rest against one input. NaN where no equilibrium was found."""
+    """The outputs at rest against one input. NaN where an output does not come to rest."""
 
     input: str
     u: Float[np.ndarray, " points"]
@@ -123,7 +139,8 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
     `u` and `y` are numbers, lists in which None is free, or mappings from channel names. Free
     inputs are found so that the given outputs hold. If every input is given, `y` is only where the
     search starts, which chooses among several equilibria. With neither, the inputs are held at the
-    middle of their training ranges or, if nothing rests there, the outputs are.
+    middle of their training ranges or, if nothing rests there, the outputs are. Failing that too,
+    it is the equilibrium nearest to both.
     """
     model = as_model(model)
     inputs, outputs = (
@@ -133,7 +150,8 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
     attempts = [(inputs, outputs)]
     if model.inputs and np.isnan(outputs).all() and np.isnan(inputs).any():
         u_middle, y_middle = np.split(training_box(model)[0], [len(inputs)])
-        attempts = [(np.where(np.isnan(inputs), u_middle, inputs), outputs), (inputs, y_middle)]
+        middle = np.where(np.isnan(inputs), u_middle, inputs)
+        attempts = [(middle, outputs), (inputs, y_middle), (inputs, outputs)]
     point = next(filter(None, (find_equilibrium(model, *given) for given in attempts)), None)
     if point is None:
         raise InputError(
@@ -153,7 +171,8 @@ def static_curve(
 ) -> StaticCurve:
     """The equilibria as one input, by default the first, takes `values`: its training range.
 
-    The other inputs are held at `u`, or at the middle of their ranges.
+    The other inputs are held at `u`, or at the middle of their ranges. Beside an output that
+    integrates, which is NaN, the others have the values that they settle to.
     """
     model = as_model(model)
     if not model.inputs:
@@ -164,14 +183,24 @@ def static_curve(
     held = np.where(np.isnan(held), middle, held)
     if values is None:
         values = middle[index] + half[index] * np.linspace(-1, 1, 41)
-    values = np.array(values, float).reshape(-1)
-    if not np.isfinite(values).all():
-        raise InputError("the values of a static curve's input must be finite")
+    values = finite_values(values, "the values of a static curve's input")
+    # Each point is a search of its own, of a millisecond or more.
+    limits.check_size(f"a static curve of {len(values):,} points", operations=len(values) * 10**6)
     y, stable = np.full((len(values), len(model.outputs)), np.nan), np.zeros(len(values), bool)
     for row, value in enumerate(values):
         held[index] = value
-        if point := find_equilibrium(model, held, y[row]):
-            y[row], stable[row] = point.y, _in_user_units(model, point).stable
+        rest = find_equilibrium(model, held, y[row])
+        point = rest or find_equilibrium(model, held, y[row], drifting=True)
+        if point is None:
+            continue
+        poles = _in_user_units(model, point).poles
+        at_one = integrating(poles)
+        adrift = sees_integrator(model, point) if at_one.any() else np.zeros(len(point.y), bool)
+        if not adrift.all():
+            y[row] = np.where(adrift, np.nan, point.y)
+            stable[row] = (abs(poles[~at_one]) < 1 - marginal()).all()
+        elif rest:
+            y[row] = point.y
     return StaticCurve(model.inputs[index], values, y, stable)
 
 
@@ -181,7 +210,9 @@ def _in_user_units(model: AbstractModel, point: Equilibrium) -> Linearisation:
     halves = np.vsplit(rows[:, None] * point.jacobian / columns, [len(names)])
     a, b, c, d = (matrix for half in halves for matrix in np.hsplit(half, [len(names)]))
     x = offset + scale * point.state
-    return Linearisation(a, b, c, d, x, point.u, point.y, names, model.channels)
+    return Linearisation(
+        a, b, c, d, x, point.u, point.y, names, model.channels, typical_gain(model)
+    )
 
 
 def _described(channels: Channels, u: np.ndarray, y: np.ndarray) -> str:

@@ -1,11 +1,14 @@
 """A linear model as A(q) y = B(q) u, in the user's units, with its poles and static gain."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Float
 
 from jaxsid.analysis.equations import algebraic_model, user_terms
+from jaxsid.analysis.equilibrium import typical_gain
+from jaxsid.analysis.responses import settled_gain
 from jaxsid.core.errors import InputError
 
 
@@ -34,12 +37,20 @@ def poles(model: Any) -> Complex[np.ndarray, " poles"]:
 
 
 def static_gain(model: Any) -> float | Float[np.ndarray, "outputs inputs"]:
-    """The settled change in each output per unit of each input; a number for one of each."""
+    """The settled change in each output per unit of each input; a number for one of each.
+
+    A path that integrates gives NaN. It is an error if every path does.
+    """
     a, b = _matrices(model)
-    try:
-        gain = np.linalg.solve(a.sum(axis=2), b.sum(axis=2))
-    except np.linalg.LinAlgError:
-        raise InputError("the model has a pole at 1, so it has no static gain") from None
+
+    def transfer(logs: np.ndarray) -> np.ndarray:
+        powers = (np.exp(-np.outer(logs, np.arange(part.shape[2]))) for part in (a, b))
+        return np.linalg.solve(*map(partial(np.einsum, "ijk,pk->pij"), (a, b), powers))
+
+    memory, typical = max(a.shape[2], b.shape[2]), typical_gain(algebraic_model(model))
+    gain = settled_gain(transfer, poles(model), memory, typical)
+    if gain.size and np.isnan(gain).all():
+        raise InputError("the model has a pole at 1, so it has no static gain")
     return float(gain[0, 0]) if gain.shape == (1, 1) else gain
 
 

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from jaxsid.analysis import linearisation
+from jaxsid.analysis.equilibrium import finite_values
 from jaxsid.analysis.linearisation import Linearisation, linearise
+from jaxsid.analysis.responses import integrating, unwrapped_phase
 from jaxsid.core.errors import InputError
 from jaxsid.model.ensemble import as_model
 from jaxsid.plot.axes import MODEL, WARNING, grid, label, legend_above, time_label
@@ -38,9 +40,13 @@ def frequency(model: Any, u: Any = None, y: Any = None, omega: Any = None, ax: A
     if omega is None:
         lowest = 0.3 / _settling_samples(linear)
         omega = np.geomspace(lowest, 0.999 * np.pi, 300) / (linear.sample_time or 1)
-    response = linear.frequency_response(omega)
-    response[response == 0] = np.nan
-    curves = 20 * np.log10(abs(response)), np.degrees(np.unwrap(np.angle(response), axis=0))
+    omega = finite_values(omega, "omega")
+    if not (len(omega) and omega.min() > 0):
+        raise InputError("a Bode plot has a logarithmic axis, so omega takes positive frequencies")
+    gain = abs(linear.frequency_response(omega))
+    phase = unwrapped_phase(linear.transfer, linear.poles, omega * (linear.sample_time or 1))
+    phase[gain == 0] = gain[gain == 0] = np.nan
+    curves = 20 * np.log10(gain), np.degrees(phase)
     unit = "unit of time" if linear.sample_time else "sample"
     panels, ax = grid(ax, 2 * len(channels.outputs), len(channels.inputs), sharex=True)
     for (row, column), panel in np.ndenumerate(panels):
@@ -68,7 +74,7 @@ def static_curve(
         if (unstable := ~curve.stable & np.isfinite(y)).any():
             panel.plot(curve.u[unstable], y[unstable], "x", color=WARNING, label="not stable")
         if np.isnan(y).all():
-            panel.text(0.5, 0.5, "no equilibrium", ha="center", transform=panel.transAxes)
+            panel.text(0.5, 0.5, "does not come to rest", ha="center", transform=panel.transAxes)
         below = channels.label(curve.input) if name == channels.outputs[-1] else ""
         label(panel, below, f"{channels.label(name)}\nat rest")
     legend_above(panels[0, 0])
@@ -84,7 +90,10 @@ def _linear(model: Any, u: Any, y: Any) -> Linearisation:
 
 def _settling_samples(linear: Linearisation) -> int:
     """Five of the slowest time constants, after the longest delay. An integrator has none."""
-    rates = abs(np.log(abs(linear.poles[abs(linear.poles) > 1e-3])))
+    stored = abs(linear.poles) <= 1e-3
+    rates = abs(np.log(abs(linear.poles[~stored & ~integrating(linear.poles)])))
     slowest = rates[rates > 1e-6].min(initial=np.inf)
-    delay = sum(abs(linear.poles) <= 1e-3) if linear.stable else 0
-    return int(np.clip(5 / slowest + delay, 20, 2000))
+    samples = np.clip(5 / slowest, 20, 20_000) + stored.sum()
+    # An unstable run is soon all that the picture shows.
+    growth = np.log(abs(linear.poles).max(initial=1))
+    return int(min(samples, stored.sum() + max(20, 5 / growth)) if growth > 1e-6 else samples)
