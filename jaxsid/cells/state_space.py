@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.cells.mlp import Layer, activation
-from jaxsid.core.precision import pad_axis
+from jaxsid.core.precision import array_module, pad_axis
 
 # While the state is uncertain a linearisation is too, so the filter trusts each sample less.
 _UNDERWEIGHTING = 0.1
@@ -123,23 +123,26 @@ class StateSpace(Cell):
         return f"{states}, {units} units{next((name for name in kinds if kinds[name]), '')}"
 
     @property
-    def integrates(self) -> bool:
+    def integrates(self) -> Bool[Any, ""]:
         """Whether the first state is a pure sum that no state equation depends on."""
         column = self.linear.weights[: self.hidden_size, 0]
-        return bool(not self.sees[0] and column[0] == 1 and not column[1:].any())
+        return ~self.sees[0] & (column[0] == 1) & (column[1:] == 0).all()
 
     def trainable(self) -> Any:
-        mask = self.decayed()
-        for part in (mask.linear.weights, mask.linear.bias, mask.units.bias, mask.gain):
-            part[:] = True
-        if self.integrates:
-            mask.linear.weights[:, 0] = mask.linear.weights[self.hidden_size :] = False
-        return mask
+        rows, columns = np.indices(self.linear.weights.shape)
+        held = self.integrates & ((columns == 0) | (rows >= self.hidden_size))
+        net = self.decayed()
+        return replace(
+            net, linear=Layer(~held, True), units=Layer(net.units.weights, True), gain=True
+        )
 
     def decayed(self) -> Any:
-        mask = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), self)
-        mask.units.weights[:], mask.readout[:] = self.sees[None, :], (self.rates != 0)[:, None]
-        return mask
+        xp = array_module(self.sees, self.rates)
+        return replace(
+            jax.tree.map(lambda _: False, self),
+            units=Layer(xp.broadcast_to(self.sees[None, :], self.units.weights.shape), False),
+            readout=xp.broadcast_to((self.rates != 0)[:, None], self.readout.shape),
+        )
 
     def resized(self, order: int, units: int) -> Self:
         """With padding added after the states and the units, or the last of them cut off."""

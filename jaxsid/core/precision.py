@@ -39,6 +39,11 @@ def _at_top_level() -> bool:
     return get_opaque_trace_state() == _NO_TRANSFORMATION
 
 
+def jit_disabled() -> bool:
+    """Whether this thread is under `jax.disable_jit()`."""
+    return jax.config.jax_disable_jit  # pyright: ignore[reportAttributeAccessIssue]
+
+
 def single_precision() -> bool:
     """Whether fits take the float32 route: on a TPU, or with JAXSID_PRECISION=float32."""
     return os.environ.get("JAXSID_PRECISION") == "float32" or jax.default_backend() == "tpu"
@@ -113,7 +118,9 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         with working_precision(args, kwargs):
-            return compiled(*_taken_apart((args, kwargs)))
+            layout, arrays = _taken_apart((args, kwargs))
+            # Uncompiled, the function would meet NumPy arrays where it expects JAX's.
+            return compiled(layout, jax.device_put(arrays) if jit_disabled() else arrays)
 
     return call
 

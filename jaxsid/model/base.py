@@ -1,10 +1,12 @@
 """The interface that single models and ensembles share."""
 
 import abc
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
@@ -12,17 +14,56 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module, kernel, to_numpy
 from jaxsid.core.tables import Table
 from jaxsid.model.info import Info
+from jaxsid.model.packing import unpacked
 from jaxsid.records.data import Channels
 
 
-class AbstractModel(eqx.Module):
+class AbstractModel(abc.ABC):
     """Three pure steps, in the user's units: `initial_state`, `output` and `advance`.
 
     Subclasses write them as `start`, `emit` and `step`, on exact shapes and in whatever precision
     is in force; the public forms check, cast and compile.
+
+    A subclass is an immutable dataclass and a pytree of its fields, bar `eqx.field(static=True)`
+    ones. It is no Equinox module because its floating leaves must be only those that train.
     """
 
-    info: eqx.AbstractVar[Info]
+    info: Info
+
+    def __init_subclass__(cls) -> None:
+        own = fields(dataclass(init=False, repr=False, eq=False, frozen=True)(cls))
+        static = [each.name for each in own if each.metadata.get("static")]
+        dynamic = [each.name for each in own if each.name not in static]
+        keys = list(map(jax.tree_util.GetAttrKey, dynamic))
+
+        def flatten(model: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            return list(map(model._child, dynamic)), tuple(getattr(model, n) for n in static)
+
+        def flatten_with_keys(model: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            children, values = flatten(model)
+            return list(zip(keys, children, strict=True)), values
+
+        def unflatten(values: tuple[Any, ...], children: Any) -> Any:
+            model, given = object.__new__(cls), dict(zip(dynamic, children, strict=True))
+            vars(model).update(given | dict(zip(static, values, strict=True)))
+            if model.info is not None:
+                numbers = {name: unpacked(given[name]) for name in model.packers}
+                vars(model).update(numbers, _children=given)
+            return model
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    @property
+    @abc.abstractmethod
+    def packers(self) -> dict[str, Callable[[Any], Any]]:
+        """For each field with numbers that do not train, the function that packs them."""
+
+    def _child(self, name: str) -> Any:
+        """A field as a pytree holds it. Only kernels see a model without `info`, and unpacked."""
+        if name in (given := vars(self).get("_children", ())):
+            return given[name]
+        packer = None if self.info is None else self.packers.get(name)
+        return packer(getattr(self, name)) if packer else getattr(self, name)
 
     @abc.abstractmethod
     def start(self, u: Float[Array, "time inputs"], y: Float[Array, "time outputs"]) -> Any: ...
@@ -114,11 +155,16 @@ class AbstractModel(eqx.Module):
         """A copy with these fields of `info` replaced."""
         return self.replaced(info=replace(self.info, **changes))
 
-    def replaced(self, **fields: Any) -> Self:
+    def replaced(self, **changes: Any) -> Self:
         """A copy with these fields replaced."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), **fields)
+        kept = {} if changes.get("info", True) is None else vars(self).get("_children", {})
+        children = {name: child for name, child in kept.items() if name not in changes}
+        vars(other).update(vars(self), **changes, _children=children)
         return other
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(eqx.tree_equal(self, other))
 
     def summary(self) -> Table:
         channels = self.channels

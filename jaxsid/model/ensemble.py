@@ -1,10 +1,9 @@
 """A weighted mean of models, each of which feeds back its own output."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -12,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.info import Info
+from jaxsid.model.packing import pack
 from jaxsid.model.single import Model, State
 
 
@@ -23,7 +23,7 @@ class Ensemble(AbstractModel):
 
     members: tuple[Model, ...]
     weights: Float[Any, "members outputs"]
-    info: Info = eqx.field(static=True)
+    info: Info
 
     def __init__(self, members: Sequence[Any], weights: Any = None) -> None:
         if not members:
@@ -43,9 +43,9 @@ class Ensemble(AbstractModel):
         ]
         if not parts or not np.isfinite(given).all():
             raise InputError("the weights of an ensemble must be finite, and not all zero")
-        self.members = tuple(single for single, _ in parts)
-        self.weights = np.array([weight for _, weight in parts])
-        self.info = Info(first.channels, first.info.ranges, max(m.warmup for m in members))
+        singles, shares = zip(*parts, strict=True)
+        info = Info(first.channels, first.info.ranges, max(m.warmup for m in members))
+        vars(self).update(members=singles, weights=np.array(shares), info=info)
 
     @property
     def history(self) -> int:
@@ -63,6 +63,10 @@ class Ensemble(AbstractModel):
     def structure(self) -> str:
         counts = Counter(member.family for member in self.members)
         return " + ".join(f"{count} {family}" for family, count in counts.items())
+
+    @property
+    def packers(self) -> dict[str, Callable[[Any], Any]]:
+        return {"weights": pack}
 
     def numerics(self) -> Self:
         return self.replaced(members=tuple(m.numerics() for m in self.members), info=None)

@@ -1,26 +1,41 @@
-"""What a model knows beside its numerics. None of it enters a compiled program."""
+"""What a model knows beside its numerics. No kernel takes it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
 
+from jaxsid.core.precision import array_module, bucket
+from jaxsid.model.packing import pack, unpacked
 from jaxsid.model.scaling import channel_values
 from jaxsid.records.data import Channels, Data
 
+# Room for an error table and a history, so that fits of one structure have leaves of one shape.
+_TEXT_BYTES_PER_OUTPUT = 8192
 
+
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True)
 class Info:
     """Channels and provenance.
 
     `ranges` has the least and greatest training value of each channel, inputs first. `warmup` is
     the default number of rows that set the state. `errors` has the held-out error quantiles that
-    intervals need, and `details` whatever else the fit reports; both hold only JSON's types.
+    intervals need, and `details` whatever else the fit reports; both hold only JSON's types, or
+    at the top level of `details` arrays.
+
+    As a pytree, only `channels` and `warmup` are static. The rest differs from fit to fit, so it
+    is in the leaves, and a shared trace hands each model its own. While a model is traced or
+    stacked, `ranges` is an array, and `notes`, `errors` and all but the arrays of `details` are
+    carried along unread.
     """
 
     channels: Channels
-    ranges: tuple[tuple[float, float], ...] = ()
+    ranges: Any = ()
     warmup: int = 0
     notes: tuple[str, ...] = ()
     errors: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -28,10 +43,41 @@ class Info:
 
     @staticmethod
     def of(data: Data, **others: Any) -> "Info":
-        ranges = tuple((float(v.min()), float(v.max())) for v in channel_values(data))
-        return Info(data.channels, ranges, **others)
+        xp = array_module(data)
+        ranges = xp.array([(xp.nanmin(v), xp.nanmax(v)) for v in channel_values(data)])
+        return Info(data.channels, _as_pairs(ranges), **others)
 
     @staticmethod
     def unnamed(inputs: int, outputs: int) -> "Info":
         data = Data(u=np.zeros((1, inputs)), y=np.zeros((1, outputs)))
         return Info(data.channels)
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Channels, int]]:
+        return vars(self).get("_leaves") or self._packed(), (self.channels, self.warmup)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Channels, int], leaves: Any) -> "Info":
+        ranges, arrays, text = unpacked(leaves)
+        readable = eqx.is_array(text) and array_module(text) is np and text.ndim == 1
+        written = np.asarray(text).tobytes().rstrip(b"\0") if readable else b""
+        notes, errors, details = json.loads(written) if written[:1] == b"[" else ((), {}, {})
+        info = cls(static[0], _as_pairs(ranges), static[1], tuple(notes), errors, details | arrays)
+        vars(info)["_leaves"] = tuple(leaves)
+        return info
+
+    def _packed(self) -> tuple[Any, ...]:
+        arrays = {
+            name: pack(value)
+            for name, value in self.details.items()
+            if isinstance(value, np.ndarray | jax.Array)
+        }
+        details = {name: value for name, value in self.details.items() if name not in arrays}
+        text = json.dumps([self.notes, self.errors, details], default=lambda a: a.tolist()).encode()
+        size = bucket(len(text), _TEXT_BYTES_PER_OUTPUT * (len(self.channels.outputs) + 1), 16)
+        ranges = np.array(self.ranges, float) if isinstance(self.ranges, tuple) else self.ranges
+        return pack(ranges), arrays, np.frombuffer(text.ljust(size, b"\0"), np.uint8)
+
+
+def _as_pairs(ranges: Any) -> Any:
+    single = isinstance(ranges, np.ndarray) and (ranges.ndim == 2 or ranges.shape == (0,))
+    return tuple(map(tuple, ranges.tolist())) if single else ranges

@@ -9,7 +9,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import Held, array_module, bucket, kernel, pad_axis, to_numpy, traced
+from jaxsid.core.precision import (
+    Held,
+    array_module,
+    bucket,
+    jit_disabled,
+    kernel,
+    pad_axis,
+    to_numpy,
+    traced,
+)
 from jaxsid.model.loops import runs_natively, scan
 from jaxsid.model.single import Model
 
@@ -95,11 +104,11 @@ def run_blocks(
     count = len(y) - warmup
     if not every and horizon != "free" and horizon >= count:
         horizon = "free"
-    is_traced = traced(model, u, y)
+    unpadded = traced(model, u, y) or jit_disabled()
     xp = array_module(u, y)
-    size = count if is_traced else min(bucket(count, _SHORTEST_BLOCK, 4), _LONGEST_BLOCK)
+    size = count if unpadded else min(bucket(count, _SHORTEST_BLOCK, 4), _LONGEST_BLOCK)
     numerics = model.numerics()
-    native = not is_traced and horizon in (1, "free") and runs_natively(numerics)
+    native = not unpadded and horizon in (1, "free") and runs_natively(numerics)
 
     def block(signal: Any, first: int, lead: int = 0) -> Any:
         part = signal[first - lead : first + size]

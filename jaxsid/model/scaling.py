@@ -2,14 +2,16 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from jaxsid.core.errors import InputError
+from jaxsid.core.precision import array_module
 from jaxsid.records.data import Data
 
 # A channel whose spread is this small a part of its size holds only rounding.
-_ROUNDING = 1e-13
+_ROUNDING = {"float64": 1e-13, "float32": 3e-7}
 
 
 class Scaling(NamedTuple):
@@ -36,26 +38,28 @@ class Scaling(NamedTuple):
     @staticmethod
     def of(data: Data, centre: bool = True) -> "Scaling":
         """Unit mean square for every channel, about its mean or, uncentred, about zero."""
-        offsets, scales = [], []
+        xp, offsets, scales = array_module(data), [], []
         for name, values in zip(data.inputs + data.outputs, channel_values(data), strict=True):
             if values.size == 0:
                 raise InputError(f"{name!r} has no samples: all of its cells are missing")
-            offset = values.mean() if centre else 0.0
+            mean = np.mean if xp is np else xp.nanmean
+            offset = mean(values) if centre else xp.zeros(())
             values -= offset
-            # Not a BLAS call, whose threads would go on spinning against JAX's.
-            spread = np.sqrt(np.einsum("i,i", values, values) / values.size)
+            values *= values
+            spread, rounding = xp.sqrt(mean(values)), _ROUNDING[values.dtype.name] * abs(offset)
             offsets.append(offset)
-            scales.append(spread if spread > _ROUNDING * abs(offset) else abs(offset) or 1.0)
+            scales.append(xp.where(spread > rounding, spread, xp.where(offset, abs(offset), 1)))
         cut = len(data.inputs)
-        return Scaling(*map(np.array, (offsets[:cut], scales[:cut], offsets[cut:], scales[cut:])))
+        return Scaling(*map(xp.array, (offsets[:cut], scales[:cut], offsets[cut:], scales[cut:])))
 
 
 def channel_values(data: Data) -> Any:
-    """The samples present in each channel in turn, inputs first, over all records."""
+    """Each channel's samples in turn, inputs first. Missing ones are left out, unless traced."""
+    xp = array_module(data)
     for side, names in enumerate((data.inputs, data.outputs)):
         for channel in range(len(names)):
-            values = np.concatenate([record[side][:, channel] for record in data.records])
-            yield values[~np.isnan(values)]
+            values = xp.concatenate([record[side][:, channel] for record in data.records])
+            yield values[~np.isnan(values)] if xp is np else jax.lax.stop_gradient(values)
 
 
 def _like(per_channel: Any, signal: Any) -> Any:

@@ -1,13 +1,15 @@
 """How well models predict records."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsid.core.errors import InputError
+from jaxsid.core.precision import array_module, cast
 from jaxsid.core.tables import Table
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import Divergence, Run, first_divergence, resolve_warmup, run_records
@@ -17,13 +19,18 @@ from jaxsid.records.data import Data, with_channels
 _HEADINGS = ("RMSE", "MSE", "relative MSE", "fit %")
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
 class Score:
-    """Errors per output, pooled over records. All are infinite if a run diverged."""
+    """Errors per output, pooled over records. All are infinite if a run diverged.
 
-    outputs: tuple[str, ...]
-    horizon: Horizon
-    warmup: int
+    `relative_mse` divides by the variance within records, so that their levels do not count.
+    Under a trace, `diverged` is None.
+    """
+
+    outputs: tuple[str, ...] = field(metadata={"static": True})
+    horizon: Horizon = field(metadata={"static": True})
+    warmup: int = field(metadata={"static": True})
     samples: Int[np.ndarray, " outputs"]
     mse: Float[np.ndarray, " outputs"]
     relative_mse: Float[np.ndarray, " outputs"]
@@ -31,12 +38,12 @@ class Score:
 
     @property
     def rmse(self) -> Float[np.ndarray, " outputs"]:
-        return np.sqrt(self.mse)
+        return self.mse**0.5
 
     @property
     def fit(self) -> Float[np.ndarray, " outputs"]:
-        """100 for a perfect prediction, 0 for one as good as the mean."""
-        return 100 * (1 - np.sqrt(self.relative_mse))
+        """100 for a perfect prediction, 0 for one as good as each record's mean."""
+        return 100 * (1 - self.relative_mse**0.5)
 
     @property
     def caption(self) -> str:
@@ -51,7 +58,9 @@ class Score:
         return Table(("output", *_HEADINGS, "samples"), self.rows(), self.caption, notes)
 
     def __repr__(self) -> str:
-        return repr(self.table())
+        if array_module(self) is np and np.ndim(self.mse) == 1:
+            return repr(self.table())
+        return f"Score({self.caption}; mse={self.mse!r})"
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
@@ -97,22 +106,28 @@ def _score_together(
     ]
 
 
+@np.errstate(all="ignore")
 def _score(
     data: Data, runs: Sequence[Run], rows: Sequence[np.ndarray], horizon: Horizon, warmup: int
 ) -> Score:
-    diverged = first_divergence(runs)
-    results = []
-    for index, name in enumerate(data.outputs):
-        measured, predicted = (
-            np.concatenate([part.y[:, index][kept] for part, kept in zip(parts, rows, strict=True)])
-            for parts in (data.records, runs)
-        )
-        present = ~np.isnan(measured)
-        if not present.any():
-            raise InputError(f"{name!r} has no measured samples after the warm-up to score on")
-        with np.errstate(all="ignore"):
-            mse = np.inf if diverged else np.mean((predicted - measured)[present] ** 2)
-            relative = mse / measured[present].var() if mse else 0.0
-        results.append((present.sum(), mse, relative))
-    samples, mses, relatives = map(np.array, zip(*results, strict=True))
-    return Score(data.outputs, horizon, warmup, samples, mses, relatives, diverged)
+    xp, sums = array_module(data, runs), []
+    for record, run, kept in zip(data.records, runs, rows, strict=True):
+        # By output, so that the sums run along memory.
+        measured, predicted = (part.T.take(np.flatnonzero(kept), 1) for part in (record.y, run.y))
+        if xp is not np:
+            measured, predicted = map(xp.asarray, cast((measured, predicted)))
+        present = ~xp.isnan(measured)
+        measured, count = xp.where(present, measured, 0), present.sum(axis=1, dtype=float)
+        level = measured.sum(axis=1) / xp.maximum(count, 1)
+        gaps = predicted - measured, measured - level[:, None]
+        sums.append(xp.stack([count, *((xp.where(present, g, 0) ** 2).sum(axis=1) for g in gaps)]))
+    samples, squares, spread = sum(sums)
+    if xp is np and not samples.all():
+        name = data.outputs[samples.argmin()]
+        raise InputError(f"{name!r} has no measured samples after the warm-up to score on")
+    diverged = first_divergence(runs) if xp is np else None
+    squares = xp.where(bool(diverged) | ~xp.isfinite(squares).all(), np.inf, squares)
+    relative = xp.where(squares > 0, squares / spread, 0)
+    return Score(
+        data.outputs, horizon, warmup, samples.astype(int), squares / samples, relative, diverged
+    )

@@ -1,5 +1,6 @@
 """A model: a window of past samples, a scaling and a cell."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.info import Info
+from jaxsid.model.packing import pack
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.lags import Lags, Regressors, Taps
 
@@ -38,7 +40,7 @@ class Model(AbstractModel):
     scaling: Scaling
     u_reach: int = eqx.field(static=True)
     y_reach: int = eqx.field(static=True)
-    info: Info = eqx.field(static=True)
+    info: Info
     rails: Float[Any, "2 outputs"] | None = None
 
     def __init__(
@@ -52,13 +54,13 @@ class Model(AbstractModel):
         outputs: int = 1,
         rails: Float[Any, "2 outputs"] | None = None,
     ) -> None:
-        self.cell, self.rails = cell, rails
-        self.scaling = Scaling.identity(inputs, outputs) if scaling is None else scaling
-        counts = len(self.scaling.u_scale), len(self.scaling.y_scale)
-        self.regressors = lags.regressors(*counts) if isinstance(lags, Lags) else lags
-        self.u_reach, self.y_reach = self.regressors.u.reach, self.regressors.y.reach
-        self.info = info or Info.unnamed(*counts)
-        if cell.hidden_size and self.regressors.reaches is not None:
+        scaling = Scaling.identity(inputs, outputs) if scaling is None else scaling
+        counts = len(scaling.u_scale), len(scaling.y_scale)
+        table = lags.regressors(*counts) if isinstance(lags, Lags) else lags
+        vars(self).update(cell=cell, regressors=table, scaling=scaling, rails=rails)
+        vars(self).update(u_reach=table.u.reach, y_reach=table.y.reach)
+        vars(self).update(info=info or Info.unnamed(*counts))
+        if cell.hidden_size and table.reaches is not None:
             raise InputError("a cell with a hidden state takes the same lags for every output")
 
     @staticmethod
@@ -95,10 +97,15 @@ class Model(AbstractModel):
         railed = "railed" * (self.rails is not None)
         return ", ".join(filter(None, [self.cell.structure, *spans, railed]))
 
+    @property
+    def packers(self) -> dict[str, Callable[[Any], Any]]:
+        return {"cell": _packed_cell, "scaling": lambda s: Scaling(*map(pack, s)), "rails": pack}
+
     def numerics(self) -> Self:
-        # A caller who differentiates by the whole model must not train its scaling.
-        fixed = (p if array_module(p) is np else jax.lax.stop_gradient(p) for p in self.scaling)
-        return self.replaced(cell=self.cell.padded(), scaling=Scaling(*fixed), info=None)
+        cell = self.cell
+        if array_module(cell) is not np:
+            cell = jax.tree.map(_held_still, cell, _trainable(cell))
+        return self.replaced(cell=cell.padded(), info=None)
 
     def trimmed(self) -> "Model":
         """The model without padding or unused regressors, so that it needs the least history."""
@@ -177,6 +184,30 @@ class Model(AbstractModel):
     def _regressors(self, past_y: Array, inputs: Array) -> RegressorVector:
         table = self.regressors
         return jnp.concatenate([tap(past_y, table.y, 1), tap(inputs, table.u, 0)])
+
+
+def _trainable(cell: Cell) -> Any:
+    try:
+        return cell.trainable()
+    except jax.errors.JAXTypeError:  # A user's method may read values that are being traced.
+        return Cell.trainable(cell)
+
+
+def _packed_cell(cell: Cell) -> Cell:
+    def packed(leaf: Any, mask: Any) -> Any:
+        fixed = array_module(mask) is np and np.size(mask) and not np.any(mask)
+        return pack(leaf) if fixed else leaf
+
+    other = jax.tree.map(packed, cell, _trainable(cell))
+    # `eqx.tree_at` finds a node by its identity.
+    return cell if jax.tree.structure(other) == jax.tree.structure(cell) else other
+
+
+def _held_still(leaf: Any, mask: Any) -> Any:
+    """The same values, with a gradient only where `mask` is true."""
+    if mask is True or array_module(leaf) is np or not eqx.is_inexact_array(leaf):
+        return leaf
+    return jnp.where(jnp.broadcast_to(mask, leaf.shape), leaf, jax.lax.stop_gradient(leaf))
 
 
 def tap(window: Float[Array, "past channels"], taps: Taps, newest_lag: int) -> Array:

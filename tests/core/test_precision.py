@@ -88,7 +88,7 @@ def test_the_gradient_by_a_model_reaches_its_cell_and_not_its_scaling():
     gradient = eqx.filter_grad(loss)(linear([0.5, 1], LAGS))
     expected = oracles.central_differences(lambda w: loss(linear(w, LAGS)), np.array([0.5, 1]))
     assert_allclose(gradient.cell.weights[0], expected, rtol=1e-4)
-    assert not np.any(gradient.scaling)
+    assert not jax.tree.leaves(gradient.scaling)
 
 
 def test_new_data_and_weights_compile_nothing():

@@ -1,5 +1,6 @@
 """Scores, comparisons and their tables."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -51,3 +52,20 @@ def test_a_comparison_says_which_model_diverged():
 def test_names_stay_text_in_a_notebook():
     page = compare({"<b>": MODEL}, DATA)._repr_html_()
     assert "&lt;b&gt;" in page and "<b>" not in page
+
+
+def test_the_spread_between_records_does_not_count_as_explained():
+    u, noise = np.random.default_rng(0).normal(size=(2, 200))
+    model, one = linear([1], Lags(nb=1, nk=0)), Data(u=u, y=u + 2 * noise)
+    both = one.merge(Data(u=one.u + 200, y=one.y + 200))
+    expected = 100 * (1 - np.sqrt(np.mean(4 * noise**2) / one.y.var()))
+    assert_allclose([score(model, one).fit, score(model, both).fit], expected)
+
+
+def test_scores_under_jit_and_vmap():
+    ys = np.array([DATA.y, [2, 4, np.nan, 6, 2, 8]])
+    scores = jax.jit(jax.vmap(lambda y: score(MODEL, Data(u=DATA.u, y=y), 2)))(ys)
+    plain = [score(MODEL, Data(u=DATA.u, y=y), 2) for y in ys]
+    assert_allclose(scores.fit, [each.fit for each in plain], rtol=1e-5)
+    assert scores.samples.tolist() == [[5], [4]] and "2-step" in repr(scores)
+    assert jax.jit(lambda m: score(m, DATA).mse)(linear([1e30, 1], Lags(1, 1))) == np.inf
