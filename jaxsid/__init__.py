@@ -22,6 +22,7 @@ _NAMES = {
     "core.errors": ("DataWarning", "DivergenceWarning", "InputError"),
     "fit.arx": ("fit_arx",),
     "fit.arx_orders": ("search_arx_orders",),
+    "fit.process": ("fit_process",),
     "fit.polynomial": ("fit_polynomial",),
     "export.python_control": ("to_control",),
     "fit.networks": ("mlp", "rmlp", "state_space"),

@@ -142,7 +142,7 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
     middle of their training ranges or, if nothing rests there, the outputs are. Failing that too,
     it is the equilibrium nearest to both.
     """
-    model = as_model(model)
+    model = as_model(model).undisturbed()
     inputs, outputs = (
         operating_values(u, model.inputs, "u"),
         operating_values(y, model.outputs, "y"),
@@ -174,7 +174,7 @@ def static_curve(
     The other inputs are held at `u`, or at the middle of their ranges. Beside an output that
     integrates, which is NaN, the others have the values that they settle to.
     """
-    model = as_model(model)
+    model = as_model(model).undisturbed()
     if not model.inputs:
         raise InputError("a model without inputs has no static curve")
     index = 0 if input is None else find_channels([input], model.inputs, "input")[0]

@@ -39,7 +39,9 @@ def unflattened(model: AbstractModel, x: Float[Any, " states"]) -> Any:
 
 
 def state_units(model: AbstractModel) -> StateUnits:
-    """Member by member: past inputs, past outputs, both newest first, then the hidden state."""
+    """Member by member: past inputs, past outputs, both newest first, the hidden state, and
+    the disturbance's mean and covariance.
+    """
     entries = []
     for index, (member, _) in enumerate(weighted_members(model)):
         scaling = member.scaling
@@ -54,6 +56,11 @@ def state_units(model: AbstractModel) -> StateUnits:
                 for name, offset, scale in zip(*channels, strict=True)
             ]
         entries += [(f"{owner}hidden {i}", 0, 1) for i in range(member.cell.hidden_size)]
+        order = 0 if member.disturbance is None else member.disturbance.order
+        for name, scale in zip(model.outputs, scaling.y_scale, strict=True):
+            entries += [(f"{owner}{name} disturbance {i}", 0, scale) for i in range(order)]
+        for name in model.outputs:
+            entries += [(f"{owner}{name} covariance {i}", 0, 1) for i in range(order**2)]
     numbers = np.array([entry[1:] for entry in entries], float).reshape(-1, 2)
     return StateUnits(tuple(entry[0] for entry in entries), *numbers.T)
 
@@ -73,4 +80,5 @@ def _blank_state(model: Model, dtype: Any) -> State:
         jnp.zeros((model.u_reach, len(model.scaling.u_scale)), dtype),
         jnp.zeros((model.y_reach, len(model.scaling.y_scale)), dtype),
         jnp.zeros(model.cell.hidden_size, dtype),
+        None if model.disturbance is None else model.disturbance.unseen(dtype),
     )

@@ -45,6 +45,13 @@ class Cell(eqx.Module):
         """
         return None
 
+    def belief(self, x: RegressorVector) -> tuple[Hidden, Float[Array, "hidden hidden"]] | None:
+        """The hidden state's mean and covariance at a first row, before any output is seen.
+
+        With one, a Kalman filter that starts from it sets the state, in place of `estimate`.
+        """
+        return None
+
     @property
     def hidden_size(self) -> int:
         return 0

@@ -9,6 +9,7 @@ LIMITS = {
     "samples of lag": 10_000,
     "horizons at once": 1_024,
     "regressors": 4_096,
+    "paths": 400,
     "candidate terms": 200_000,
     "degrees of a polynomial": 20,
     "ARX structures": 200_000,

@@ -10,7 +10,7 @@ from jaxsid.core import limits
 from jaxsid.core.atomic import StrPath, write_atomically
 from jaxsid.core.errors import InputError
 
-VERSION = 2
+VERSION = 3
 _HEADER, _TREE, _ARRAYS = "header.json", "tree.json", "arrays.bin"
 _WHOLE, _TEXT = "bytes of model file", "bytes of JSON in a model file"
 

@@ -84,6 +84,10 @@ class AbstractModel(abc.ABC):
     def numerics(self) -> Self:
         """The model as kernels take it: without its `info`, and padded to bucket sizes."""
 
+    @abc.abstractmethod
+    def undisturbed(self) -> Self:
+        """The model without any disturbance: only what its inputs do."""
+
     @property
     @abc.abstractmethod
     def history(self) -> int:

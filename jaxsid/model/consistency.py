@@ -14,6 +14,7 @@ from jaxsid.cells.base import Cell
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import cast, real_dtype, working_precision
+from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
@@ -79,11 +80,20 @@ def _check_model(model: Model) -> None:
     _expect(table.reaches is None or _is_array(table.reaches, "b", outputs, table.size), "the lags")
     if (rails := model.rails) is not None:
         _expect(_is_array(rails, "f", 2, outputs) and (rails[0] < rails[1]).all(), "the rails")
+    if model.disturbance is not None:
+        _check_disturbance(model.disturbance, outputs)
     _expect(isinstance(model.cell, Cell), "the cell")
     # The padded cell is the one that runs, and a set's members share a few traces of it.
     _check_cell(model.cell.padded(), table.size, outputs)
     # This follows the cell's own indices into the regressors.
     model.trimmed()
+
+
+def _check_disturbance(noise: Any, outputs: int) -> None:
+    _expect(isinstance(noise, Disturbance), "the disturbance")
+    for part, axes in ((noise.variance, 0), (noise.ar, 1), (noise.ma, 1), (noise.spread, 2)):
+        shaped = _is_array(part, "f", outputs, *[noise.order] * axes)
+        _expect(shaped and np.isfinite(part).all(), "the disturbance")
 
 
 def _check_taps(taps: Any, channels: int, least: int, reach: Any) -> None:

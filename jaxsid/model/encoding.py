@@ -22,6 +22,7 @@ import numpy as np
 
 import jaxsid.cells
 from jaxsid.core.errors import InputError
+from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
@@ -213,6 +214,7 @@ def _unstorable(place: str, what: str) -> InputError:
 def _built_in() -> dict[str, Any]:
     """What a file may name without the user's say. These names have dots; users' have none."""
     ours: list[Any] = [Model, Ensemble, ParetoSet, Info, Channels, Scaling, Lags, Regressors, Taps]
+    ours.append(Disturbance)
     for found in pkgutil.iter_modules(jaxsid.cells.__path__, "jaxsid.cells."):
         classes = filter(_is_record_class, vars(importlib.import_module(found.name)).values())
         ours += [kind for kind in classes if kind.__module__ == found.name]

@@ -71,6 +71,9 @@ class Ensemble(AbstractModel):
     def numerics(self) -> Self:
         return self.replaced(members=tuple(m.numerics() for m in self.members), info=None)
 
+    def undisturbed(self) -> Self:
+        return self.replaced(members=tuple(member.undisturbed() for member in self.members))
+
     def start(self, u: Array, y: Array) -> tuple[State, ...]:
         return tuple(member.start(u, y) for member in self.members)
 

@@ -15,6 +15,8 @@ from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.rollout import Horizon, check_horizon, run_blocks
 from jaxsid.records.data import Data, Record, with_channels
 
+_LONGEST_HISTORY = 8192
+
 
 class Stretch(NamedTuple):
     """Rows `first` to `begin` of a record set the state; rows `begin` to `end` are predicted."""
@@ -130,7 +132,9 @@ def stretches_of(model: AbstractModel, record: Record, warmup: int) -> list[Stre
 
 def feeds_back(model: AbstractModel) -> bool:
     """Whether the model needs measured outputs to start."""
-    return any(member.y_reach or member.cell.hidden_size for member, _ in weighted_members(model))
+    return _has_disturbance(model) or any(
+        member.y_reach or member.cell.hidden_size for member, _ in weighted_members(model)
+    )
 
 
 def run_records(model: AbstractModel, data: Data, horizon: Horizon, warmup: int) -> list[Run]:
@@ -192,6 +196,10 @@ def _run_stretch(model: AbstractModel, record: Record, stretch: Stretch, horizon
     return total
 
 
+def _has_disturbance(model: AbstractModel) -> bool:
+    return any(member.disturbance is not None for member, _ in weighted_members(model))
+
+
 def _past(model: AbstractModel, history: Any) -> Record:
     if isinstance(history, str) and history == "zeros":
         return Record(*(np.zeros((model.warmup, len(c))) for c in (model.inputs, model.outputs)))
@@ -200,8 +208,14 @@ def _past(model: AbstractModel, history: Any) -> Record:
     if len(history.records) > 1:
         raise InputError(f"the history must be one record, not {len(history.records)}")
     record = history.aligned_to(model.channels).records[0]
-    # Older samples add nothing, and every new length would compile again.
-    past = Record(*(signal[max(len(signal) - model.warmup, 0) :] for signal in record))
+    # Every new length would compile again, and older samples help only to tell a drift from a
+    # slow transient.
+    rows = model.warmup
+    while _has_disturbance(model) and 4 * rows <= min(len(record.y), _LONGEST_HISTORY):
+        if array_module(record) is np and np.isnan(record.u[-4 * rows :]).any():
+            break
+        rows *= 4
+    past = Record(*(signal[max(len(signal) - rows, 0) :] for signal in record))
     model.check_history(len(past.y))
     checkable = array_module(past) is np and len(past.y) > 0
     if checkable and (np.isnan(past.u).any() or np.isnan(past.y).all(axis=0).any()):

@@ -114,7 +114,7 @@ def run_blocks(
         part = signal[first - lead : first + size]
         return part if len(part) == size + lead else pad_axis(part, size + lead)
 
-    stateless = model.cell.hidden_size == 0 and xp is np
+    stateless = model.cell.hidden_size == 0 and model.disturbance is None and xp is np
     if stateless and horizon == 1 and not np.isnan(y).any():
         held: Any = Held(numerics) if count > size else numerics
         reach = model.reach

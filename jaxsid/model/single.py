@@ -1,5 +1,6 @@
 """A model: a window of past samples, a scaling and a cell."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -10,21 +11,26 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
+from jaxsid.cells.process import Process
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module
+from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
+from jaxsid.model.disturbance import Disturbance, DisturbanceState
 from jaxsid.model.info import Info
 from jaxsid.model.packing import pack
 from jaxsid.model.scaling import Scaling
+from jaxsid.model.warmup import filtered_state
 from jaxsid.records.lags import Lags, Regressors, Taps
 
 
 class State(NamedTuple):
-    """Scaled past samples, newest first, and the cell's hidden state."""
+    """Scaled past samples, newest first, the cell's hidden state, and the disturbance's."""
 
     u: Float[Array, "past inputs"]
     y: Float[Array, "past outputs"]
     hidden: Hidden
+    disturbance: DisturbanceState | None = None
 
 
 class Model(AbstractModel):
@@ -33,6 +39,8 @@ class Model(AbstractModel):
     `lags` is a `Lags` or a ready table. Channel counts come from `scaling` if it is given, and
     else from `inputs` and `outputs`, with no scaling. `Model.for_data` takes both from records.
     `rails` are the least and the greatest value of each output, in the user's units, if it has any.
+    With a `disturbance` the cell always runs free, and measurements correct the disturbance, which
+    is added to it.
     """
 
     cell: Cell
@@ -42,6 +50,7 @@ class Model(AbstractModel):
     y_reach: int = eqx.field(static=True)
     info: Info
     rails: Float[Any, "2 outputs"] | None = None
+    disturbance: Disturbance | None = None
 
     def __init__(
         self,
@@ -53,13 +62,14 @@ class Model(AbstractModel):
         inputs: int = 1,
         outputs: int = 1,
         rails: Float[Any, "2 outputs"] | None = None,
+        disturbance: Disturbance | None = None,
     ) -> None:
         scaling = Scaling.identity(inputs, outputs) if scaling is None else scaling
         counts = len(scaling.u_scale), len(scaling.y_scale)
         table = lags.regressors(*counts) if isinstance(lags, Lags) else lags
         vars(self).update(cell=cell, regressors=table, scaling=scaling, rails=rails)
         vars(self).update(u_reach=table.u.reach, y_reach=table.y.reach)
-        vars(self).update(info=info or Info.unnamed(*counts))
+        vars(self).update(info=info or Info.unnamed(*counts), disturbance=disturbance)
         if cell.hidden_size and table.reaches is not None:
             raise InputError("a cell with a hidden state takes the same lags for every output")
 
@@ -74,13 +84,14 @@ class Model(AbstractModel):
 
     @property
     def history(self) -> int:
-        return self.reach + self.cell.settling
+        return self.reach + max(self.cell.settling, int(self.disturbance is not None))
 
     @property
     def parameter_count(self) -> int:
         reaches = self.regressors.reaches
         barred = int((~reaches).sum()) if reaches is not None and self.family == "arx" else 0
-        return self.cell.parameter_count - barred
+        noise = 0 if self.disturbance is None else self.disturbance.parameter_count
+        return self.cell.parameter_count - barred + noise
 
     @property
     def family(self) -> str:
@@ -95,11 +106,23 @@ class Model(AbstractModel):
             for low, high in [(int(taps.lag.min()), taps.reach)]
         ]
         railed = "railed" * (self.rails is not None)
-        return ", ".join(filter(None, [self.cell.structure, *spans, railed]))
+        kinds = dict.fromkeys([] if self.disturbance is None else self.disturbance.kinds)
+        noise = f"{' and '.join(kinds)} noise" * bool(kinds)
+        return ", ".join(filter(None, [self.cell.structure, *spans, railed, noise]))
 
     @property
     def packers(self) -> dict[str, Callable[[Any], Any]]:
-        return {"cell": _packed_cell, "scaling": lambda s: Scaling(*map(pack, s)), "rails": pack}
+        whole = functools.partial(jax.tree.map, pack)
+        return {"cell": _packed_cell, "scaling": whole, "rails": pack, "disturbance": whole}
+
+    def summary(self) -> Table:
+        from jaxsid.model.quantities import process_summary  # It imports this module.
+
+        plain = super().summary()
+        return process_summary(self, plain) if isinstance(self.cell, Process) else plain
+
+    def undisturbed(self) -> Self:
+        return self if self.disturbance is None else self.replaced(disturbance=None)
 
     def numerics(self) -> Self:
         cell = self.cell
@@ -111,20 +134,25 @@ class Model(AbstractModel):
         """The model without padding or unused regressors, so that it needs the least history."""
         cell, kept = self.cell.trimmed()
         table = self.regressors if kept is None else self.regressors.keep(kept)
-        return Model(cell, table, self.scaling, self.info, rails=self.rails)
+        return Model(
+            cell, table, self.scaling, self.info, rails=self.rails, disturbance=self.disturbance
+        )
 
     def start(self, u: Float[Array, "time inputs"], y: Float[Array, "time outputs"]) -> State:
         reach = self.reach
         scaled_u, scaled_y = self.scaling.scale_u(u), self.scaling.scale_y(y)
         filled = _fill_gaps(scaled_y)
         state = self.window(scaled_u[:reach], filled[:reach])
+        x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
+        belief = self.cell.belief(x[0]) if len(x) else None
+        if belief is not None or self.disturbance is not None:
+            return filtered_state(self, state, belief, u[reach:], y[reach:])
         if len(y) > reach:
             state, _ = jax.lax.scan(
                 lambda state, row: (self.step(state, *row, ~jnp.isnan(row[1])), None),
                 state,
                 (u[reach:], y[reach:]),
             )
-        x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
         estimate = self.cell.estimate(x, scaled_y[reach:])
         return state if estimate is None else state._replace(hidden=estimate)
 
@@ -135,7 +163,10 @@ class Model(AbstractModel):
 
     def emit(self, state: State, u: Float[Array, " inputs"]) -> Outputs:
         x = self._regressors(state.y, self._with_present(state, u))
-        return self.scaling.unscale_y(self.respond(state.hidden, x))
+        predicted = self.respond(state.hidden, x)
+        if self.disturbance is not None and state.disturbance is not None:
+            predicted = self._railed(predicted + self.disturbance.expected(state.disturbance.mean))
+        return self.scaling.unscale_y(predicted)
 
     def step(
         self,
@@ -146,8 +177,12 @@ class Model(AbstractModel):
     ) -> State:
         inputs = self._with_present(state, u)
         x = self._regressors(state.y, inputs)
-        _, fed_back, hidden = self.react(state.hidden, x, self.scaling.scale_y(y), measured)
-        return State(inputs[:-1], push(state.y, fed_back), hidden)
+        y, noise, belief = self.scaling.scale_y(y), self.disturbance, state.disturbance
+        corrects = measured if noise is None else jnp.zeros_like(measured)
+        predicted, fed_back, hidden = self.react(state.hidden, x, y, corrects)
+        if noise is not None and belief is not None:
+            belief = noise.advance(belief, jnp.where(measured, y, 0) - predicted, measured)
+        return State(inputs[:-1], push(state.y, fed_back), hidden, belief)
 
     def respond(self, hidden: Hidden, x: RegressorVector) -> Outputs:
         """The scaled prediction. Each output sees only the regressors that reach it."""

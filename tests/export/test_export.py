@@ -15,6 +15,7 @@ from jaxsid import Data, InputError, Lags, Model
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
 from jaxsid.cells.rbf import RBF
+from jaxsid.model.disturbance import Disturbance
 
 casadi = pytest.importorskip("casadi")
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -40,6 +41,12 @@ def nonlinear_state_space(data):
     return model.replaced(cell=cell, rails=rails)
 
 
+def process(data):
+    paths = {("u1", "y1"): {"integrator": True}, ("u2", "y2"): {"zero": True}}
+    return jaxsid.fit_process(data, paths=paths, dead_time=(0, 3), disturbance="arma")
+
+
+DRIFT = Disturbance.of([[-1], [-1.2, 0.3]], [[-0.4], []], [0.1, 0.2])
 MIMO, SISO, SERIES = record(2, 2), record(1, 1), record(0, 1)
 LAGS = Lags(na=2, nb=2, nk=0)
 
@@ -63,6 +70,8 @@ def case(name):
         "ensemble": lambda: jaxsid.Ensemble(
             [case(member)[0] for member in ("narmax", "rbf")], [[0.3, 0.6], [0.7, 0.4]]
         ),
+        "process": lambda: process(data),
+        "disturbed": lambda: case("rbf")[0].replaced(disturbance=DRIFT).with_info(warmup=9),
         "no input": lambda: jaxsid.mlp(data, Lags(na=3), hidden=3),
         "no input state-space": lambda: jaxsid.state_space(data, order=1, hidden=0),
         "static": lambda: Model.for_data(Linear(small(1, 1), small(1)), data, Lags(nb=1, nk=0)),
@@ -71,8 +80,8 @@ def case(name):
 
 
 CASES = [
-    *("arx", "narmax", "rbf", "mlp", "rmlp", "state-space", "ensemble"),
-    *("no input", "no input state-space", "static"),
+    *("arx", "narmax", "rbf", "mlp", "rmlp", "state-space", "ensemble", "process"),
+    *("disturbed", "no input", "no input state-space", "static"),
 ]
 
 

@@ -176,7 +176,7 @@ def test_a_field_added_later_takes_its_default(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda p: p["header"].update(version=3), "newer.*upgrade"),
+        (lambda p: p["header"].update(version=4), "newer.*upgrade"),
         (lambda p: p["header"].update(format="other"), "not a jaxsid model file"),
         (lambda p: p["tree"].update({"class": "this.Anything"}), "does not know"),
         (lambda p: p["tree"]["fields"].update(best_index=3), "best member"),

@@ -155,7 +155,7 @@ def _hold_out(
 
 
 def _checked_starts(models: Sequence[Any]) -> list[Model]:
-    starts = [as_model(model) for model in models]
+    starts = [as_model(model).undisturbed() for model in models]
     singles = [start for start in starts if isinstance(start, Model)]
     if not singles or len(singles) < len(starts):
         raise InputError("train takes single models; train an ensemble's members one by one")

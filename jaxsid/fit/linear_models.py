@@ -1,0 +1,116 @@
+"""What process models and transfer functions share around the prediction-error solver."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxsid.cells.base import Cell
+from jaxsid.core.errors import InputError
+from jaxsid.model.covariance import numbers, with_covariance
+from jaxsid.model.disturbance import Disturbance
+from jaxsid.model.info import Info
+from jaxsid.model.scaling import Scaling
+from jaxsid.model.single import Model
+from jaxsid.records.data import Data, Record, interpolated
+from jaxsid.records.lags import Lags
+from jaxsid.solvers.filters import Series
+from jaxsid.solvers.prediction_error import Estimate, Values, minimise
+
+# A gap in the inputs of up to this many rows is bridged. A longer one ends the record.
+_BRIDGED = 5
+_FEWEST_SAMPLES = 10
+_WARMUP_ROWS, _WARMUP_SAMPLES = 20, 3
+_NUDGE = 1e-7
+
+
+def output_series(data: Data, scaling: Scaling) -> list[Series]:
+    """Each output with the inputs, in scaled units."""
+    pieces = []
+    for (u, y), (bridged, _) in zip(data.records, interpolated(data).records, strict=True):
+        complete = np.flatnonzero(~np.isnan(u).any(axis=1))
+        for rows in np.split(complete, np.flatnonzero(np.diff(complete) > _BRIDGED + 1) + 1):
+            if len(rows):
+                span = slice(rows[0], rows[-1] + 1)
+                pieces.append(Record(scaling.scale_u(bridged[span]), scaling.scale_y(y[span])))
+    found = []
+    for output, name in enumerate(data.outputs):
+        counts = [int((~np.isnan(piece.y[:, output])).sum()) for piece in pieces]
+        if sum(counts) < _FEWEST_SAMPLES:
+            raise InputError(
+                f"too few rows: {name!r} has {sum(counts)} measured samples with all inputs, "
+                f"and {_FEWEST_SAMPLES} are needed"
+            )
+        found.append(Series([p for p, count in zip(pieces, counts, strict=True) if count], output))
+    return found
+
+
+def with_initial_states(estimate: Estimate, delay: int) -> Estimate:
+    """The estimate with an initial state for each record, if the records do not start at rest.
+
+    Rest is believed until disproved: it is all that tells a step in the first rows from a
+    transient. Inputs from before a record reach its first `delay` rows.
+    """
+    series = estimate.series
+    if estimate.skipped is not None and estimate.skipped >= delay:
+        return estimate
+    # Half of the samples are kept, whatever the delay.
+    delay = min(delay, int(np.median(series.age[series.measured])))
+    moving = Estimate(series, estimate.meaning, estimate.values, delay)
+    states, lost = moving.states - estimate.states, estimate.samples - moving.samples
+    if moving.samples < 2 * (moving.states + len(moving.free)):
+        return estimate
+    # Each state gains 1 by chance, and each state or row lost adds 2 to the variance of that.
+    target = estimate.deviance - states - 4 * math.sqrt(2 * (states + lost))
+    if moving.deviance > (target + estimate.deviance) / 2:
+        return estimate
+    moving = minimise(moving, target=target)
+    return moving if moving.deviance < target else estimate
+
+
+def assembled(
+    data: Data,
+    scaling: Scaling,
+    lags: Lags,
+    estimates: Sequence[Estimate],
+    cell_of: Callable[[int, Values], Cell],
+) -> Model:
+    """The model of each output's estimate, with its covariance and how well it fits.
+
+    `cell_of(output, values)` is the cell with these values in place of that output's own.
+    """
+    noises = [estimate.noise for estimate in estimates]
+    variances = [estimate.variance for estimate in estimates]
+    disturbance = Disturbance.of(*zip(*noises, strict=True), variances)
+    details = {
+        "innovation_variance": (variances * scaling.y_scale**2).tolist(),
+        "samples_scored": [estimate.samples for estimate in estimates],
+    }
+    model = Model(cell_of(0, estimates[0].values), lags, scaling, disturbance=disturbance)
+    model = model.replaced(
+        info=Info.of(data, warmup=_warmup(model, estimates), details=details),
+    )
+
+    def nudged(output: int, values: Values) -> np.ndarray:
+        tables = disturbance.ar.copy(), disturbance.ma.copy()
+        for table, own in zip(tables, estimates[output].meaning.noise(values), strict=True):
+            table[output, : len(own)] = own
+        noise = Disturbance(*tables, disturbance.variance, disturbance.spread)
+        return numbers(model.replaced(cell=cell_of(output, values), disturbance=noise))
+
+    # The outputs' innovations are taken to be independent of each other.
+    factors, blinds, base = [], [], numbers(model)
+    for output, estimate in enumerate(estimates):
+        values, uncertainty = estimate.values, estimate.uncertainty()
+        moved = [nudged(output, values | {key: values[key] + _NUDGE}) for key in estimate.free]
+        slopes = (np.array(moved) - base) / _NUDGE
+        factors.append(uncertainty.errors @ slopes)
+        blinds.append(uncertainty.blind @ slopes)
+    return with_covariance(model, np.vstack(factors), np.vstack(blinds))
+
+
+def _warmup(model: Model, estimates: Sequence[Estimate]) -> int:
+    """Enough rows beyond the dead time to hold a few measurements of every output."""
+    spacing = max(each.series.rows / each.series.measured.sum() for each in estimates)
+    rows = max(_WARMUP_ROWS, math.ceil(_WARMUP_SAMPLES * spacing))
+    return model.reach + min(rows, max(estimates[0].series.longest // 8, 1))

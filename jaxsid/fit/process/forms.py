@@ -1,0 +1,176 @@
+"""The forms that a path can take, what their values mean, and starts for one form from another."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsid.cells.process import NO_LAG, readout, transition
+from jaxsid.fit.arma import NOISE_LIMITS, noise_polynomials
+from jaxsid.solvers.filters import CONSTANT, Path
+from jaxsid.solvers.prediction_error import Key, Limits, Values
+
+# The names of a path's values. An integrating path has a `rate` in place of a `gain`.
+NAMES = ("gain", "rate", "log_lag", "log_ratio", "zero", "dead_time")
+EQUAL_LAGS = math.log(0.25)
+_SUM = (1.0, -1.0)
+
+
+class Form(NamedTuple):
+    """A path's number of lags, and whether it has an integrator and a zero."""
+
+    order: int
+    integrator: bool = False
+    zero: bool = False
+
+
+# Those without feedthrough, whose samples are continuous in the dead time.
+FORMS = tuple(
+    Form(order, integrator, zero)
+    for integrator in (False, True)
+    for order in range(3)
+    for zero in (False, True)
+    if order + integrator > zero
+)
+
+
+class Rules(NamedTuple):
+    """What one path may be, in scaled units and samples. A `required` one is never left out."""
+
+    dead_time: tuple[float, float]
+    forms: tuple[Form, ...] = FORMS
+    gain: tuple[float, float] = (-math.inf, math.inf)
+    log_ratio: tuple[float, float] = (-9.0, 9.0)
+    required: bool = False
+
+
+class Paths(NamedTuple):
+    """The parametrisation of one output, whose longest record has `span` rows."""
+
+    rules: Sequence[Rules]
+    span: int
+
+    def paths(self, values: Values) -> list[Path]:
+        found = [path for source in sources(values) for path in sampled(values, source)]
+        if ("slope", 0) in values:
+            return [*found, Path(CONSTANT, 0, (values["slope", 0],), _SUM)]
+        return [*found, Path(CONSTANT, 0, (values["level", 0],))]
+
+    def noise(self, values: Values) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        return noise_polynomials(values)
+
+    def limits(self, key: Key, values: Values) -> Limits:
+        name, source = key
+        if name in ("level", "slope"):
+            return Limits()
+        if name not in NAMES:
+            return NOISE_LIMITS[name]
+        rules, lag = self.rules[source], math.exp(values.get(("log_lag", source), 0))
+        if name in ("zero", "dead_time"):
+            bounds = rules.dead_time if name == "dead_time" else (-math.inf, math.inf)
+            return Limits(*bounds, max(lag, 2))
+        if name == "log_lag":
+            return Limits(math.log(0.02), math.log(10 * self.span), 1)
+        return Limits(*rules.log_ratio, 1.5) if name == "log_ratio" else Limits(*rules.gain)
+
+
+def sources(values: Values) -> list[int]:
+    """The inputs that have a path."""
+    return sorted(source for name, source in values if name == "dead_time")
+
+
+def form_of(values: Values, source: int) -> Form:
+    lag, ratio, rate, zero = (
+        (name, source) in values for name in ("log_lag", "log_ratio", "rate", "zero")
+    )
+    return Form(lag + ratio, rate, zero)
+
+
+def path_values(values: Values, source: int) -> tuple[float, float, float, float, float]:
+    """The gain, log lag, log ratio, zero and dead time, as the cell holds them."""
+    return (
+        values.get(("gain", source), values.get(("rate", source), 0.0)),
+        values.get(("log_lag", source), NO_LAG),
+        values.get(("log_ratio", source), NO_LAG),
+        values.get(("zero", source), 0.0),
+        values.get(("dead_time", source), 0.0),
+    )
+
+
+def with_path(values: Values, source: int, form: Form | None, *numbers: float) -> dict[Key, float]:
+    """`values` with another path from this input, or none. Numbers are as in `path_values`."""
+    kept = {key: value for key, value in values.items() if key[1] != source or key[0] not in NAMES}
+    if form is not None:
+        has = not form.integrator, form.integrator, form.order > 0, form.order > 1, form.zero, True
+        own = zip(NAMES, (numbers[0], *numbers), has, strict=True)
+        kept |= {(name, source): float(value) for name, value, present in own if present}
+    offsets = {name: kept.pop((name, 0), 0.0) for name in ("level", "slope")}
+    offset = "slope" if any(name == "rate" for name, _ in kept) else "level"
+    return kept | {(offset, 0): offsets[offset]}
+
+
+def sampled(values: Values, source: int) -> list[Path]:
+    """The filters that add up to a path: its lags, and its integrator."""
+    gain, *shape = path_values(values, source)
+    return [
+        Path(source, lag, tuple(gain * weight for weight in numerator), denominator)
+        for lag, numerator, denominator in _unit_filters(form_of(values, source), *shape)
+    ]
+
+
+@functools.lru_cache(512)
+def _unit_filters(
+    form: Form, log_lag: float, log_ratio: float, zero: float, dead_time: float
+) -> list[tuple[int, tuple[float, ...], tuple[float, ...]]]:
+    lag, ratio, whole = math.exp(log_lag), math.exp(log_ratio), math.floor(dead_time)
+    part = 1 + whole - dead_time
+    filters: list = [(whole + 1, (part, 1 - part), _SUM)] if form.integrator else []
+    if not form.order:
+        return filters
+    (a, b), (c, d) = transition(np, ratio, np.array([1, part, 1 + part]) / lag)
+    of_value, of_rate = readout(np, lag, ratio, zero, form.integrator)
+    _, first, second = (of_value * (1 - a) - of_rate * c).tolist()
+    trace, determinant = float(a[0] + d[0]), float(a[0] * d[0] - b[0] * c[0])
+    denominator = (1.0, -trace, determinant)[: form.order + 1]
+    numerator = (first, second - first - trace * first)[: form.order]
+    # The last weight makes the static gain exact, however slow the lags.
+    last = float(of_value) * sum(denominator) - sum(numerator)
+    return [*filters, (whole + 1, (*numerator, last), denominator)]
+
+
+def reshaped(values: Values, source: int, form: Form, span: int) -> list[dict[Key, float]]:
+    """Starts for a path of another form, which respond much as the present one does."""
+    old = form_of(values, source)
+    gain, log_lag, log_ratio, zero, delay = path_values(values, source)
+    total = math.exp(log_lag) * (old.order > 0)
+    second = total * min(math.exp(log_ratio), 0.3) * (old.order > 1)
+    lags = [lag for lag in (total - second, second) if lag]
+    if old.zero and not form.zero:
+        delay, lags[0] = delay - min(zero, 0), max(lags[0] - max(zero, 0), lags[0] / 5)
+    if form.integrator and not old.integrator:
+        gain /= lags.pop(0)
+    elif old.integrator and not form.integrator:
+        gain, lags = gain * span, [span, *lags]
+    while len(lags) > form.order:
+        delay += 0.7 * lags.pop()
+    while len(lags) < form.order:
+        lags.append(min(0.15 * min(lags, default=math.inf), max(delay, 1) / 2))
+        delay -= 0.7 * lags[-1]
+    shapes = [(lags, zero, delay)]
+    if form.zero and not old.zero:
+        # An inverse response passes for dead time, and a zero beside a slow lag for nothing.
+        inverse = max(0.6 * delay, 0.1 * lags[0])
+        slow, *folded = 3 * lags[0], *lags[form.order - 1 :]
+        shapes = [
+            ([lags[0], *(max(lag, inverse / 2) for lag in lags[1:])], -inverse, delay - inverse),
+            ([slow, *lags[: form.order - 1]], slow - folded[0], delay + 0.7 * folded[0]),
+        ]
+    starts = []
+    for lags, zero, delay in shapes:
+        total = sum(lags) or 1.0
+        ratio = math.prod(lags) / total**2
+        numbers = gain, math.log(total), math.log(ratio), zero, delay
+        starts.append(with_path(values, source, form, *numbers))
+    return starts

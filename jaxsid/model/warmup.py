@@ -1,0 +1,89 @@
+"""The warm-up of a model that runs free: what of the measurements is state, and what disturbance.
+
+One extended Kalman filter estimates both. A slow transient and a drift look alike over a few rows,
+so what the rows cannot decide is shared out by how large each usually is.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, Float
+
+from jaxsid.model.disturbance import Disturbance
+
+if TYPE_CHECKING:
+    from jaxsid.model.single import Model, State
+
+# The scaled variance of the measurements, for a model that does not say.
+_USUAL_NOISE = 1e-3
+
+
+def filtered_state(
+    model: "Model",
+    state: "State",
+    belief: Any,
+    u: Float[Array, "time inputs"],
+    y: Float[Array, "time outputs"],
+) -> "State":
+    """The state after these rows, from one that holds the samples before them.
+
+    `belief` is the mean and covariance of the hidden state, or None if the cell has no idea.
+    """
+    outputs, dtype = y.shape[1], state.y.dtype
+    nothing = jnp.zeros((outputs, 0), dtype)
+    white = Disturbance(
+        nothing, nothing, jnp.full(outputs, _USUAL_NOISE, dtype), nothing[..., None]
+    )
+    noise = white if model.disturbance is None else model.disturbance
+    # A smaller variance would be lost in the rounding of the prior's.
+    variance = jnp.maximum(noise.variance, float(np.finfo(dtype).eps) ** 0.6)
+    hidden, spread = belief or (state.hidden, jnp.eye(len(state.hidden), dtype=dtype))
+    mean, parts = ravel_pytree((state.y, hidden, noise.unseen(dtype).mean))
+    # Past outputs start as measured, so they are off by noise and by a disturbance that they share.
+    shared = jnp.tile(jnp.eye(outputs, dtype=dtype), (len(state.y), len(state.y)))
+    covariance = block_diag(
+        shared + jnp.diag(jnp.tile(4 * variance, len(state.y))),
+        spread,
+        *([noise.spread[i] * variance[i] for i in range(outputs)] if noise.order else []),
+    )
+    free, size = model.undisturbed(), len(mean)
+
+    def sample(carry: Any, row: tuple[Array, Array]) -> tuple[Any, None]:
+        (past_u, mean, covariance, seen), (u, y) = carry, row
+        measured = ~jnp.isnan(y)
+
+        def following(point: Array) -> tuple[Array, tuple[Array, Array]]:
+            """The next state and this sample's outputs, from the state and the innovations."""
+            (past_y, hidden, drift), shocks = parts(point[:size]), point[size:]
+            now = state._replace(u=past_u, y=past_y, hidden=hidden)
+            later = free.step(now, u, jnp.zeros_like(y), jnp.zeros_like(measured))
+            made = model.scaling.scale_y(free.emit(now, u)) + noise.expected(drift) + shocks
+            drift = noise.drifted(drift) + (noise.ma - noise.ar) * shocks[:, None]
+            joint = ravel_pytree((later.y, later.hidden, drift, made))[0]
+            return joint, (joint, later.u)
+
+        slopes, (joint, past_u) = jax.jacfwd(following, has_aux=True)(jnp.pad(mean, (0, outputs)))
+        covariance = slopes @ block_diag(covariance, jnp.diag(variance)) @ slopes.T
+        picks = jnp.eye(outputs, size + outputs, size, dtype)
+        rows = picks, jnp.where(measured, model.scaling.scale_y(y), 0), measured, variance
+        (joint, covariance), _ = jax.lax.scan(_conditioned, (joint, covariance), rows)
+        covariance = (covariance + covariance.T)[:size, :size] / 2
+        return (past_u, joint[:size], covariance, noise.advance(seen, 0 * variance, measured)), None
+
+    first = state.u, mean, covariance, noise.unseen(dtype)
+    (past_u, mean, _, seen), _ = jax.lax.scan(sample, first, (u, y))
+    past_y, hidden, drift = parts(mean)
+    own = None if model.disturbance is None else seen._replace(mean=drift)
+    return state._replace(u=past_u, y=past_y, hidden=hidden, disturbance=own)
+
+
+def _conditioned(belief: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
+    """The belief once the entry that `pick` marks is known. One at a time needs no inverse."""
+    (mean, covariance), (pick, value, measured, least) = belief, row
+    shared = covariance @ pick
+    gain = jnp.where(measured, shared / jnp.maximum(shared @ pick, least), 0)
+    return (mean + gain * (value - mean @ pick), covariance - gain[:, None] * shared[None, :]), None
