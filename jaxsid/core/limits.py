@@ -20,6 +20,9 @@ LIMITS = {
     "parameters for Levenberg-Marquardt": 5_000,
     "bytes for one result": 2**31,
     "operations for one result": 10**11,
+    "samples made up by resampling": 2**25,
+    "columns in a file": 2**15,
+    "bytes unpacked": 256 * 2**20,
     "bytes of model file": 256 * 2**20,
     "bytes of JSON in a model file": 32 * 2**20,
 }

@@ -56,3 +56,46 @@ def test_impossible_rates_are_refused(change, amount):
 def test_resampling_needs_a_sample_time():
     with pytest.raises(InputError, match="sample time"):
         resample(Data(y=TIME), 2)
+
+
+def labs(time, every, phase):
+    return np.where(time % every == phase, slow(time), np.nan)
+
+
+@pytest.mark.parametrize("phase", [0, 1, 14, 15, 29])
+@pytest.mark.parametrize("change", [decimate, resample])
+def test_lab_values_keep_their_values_and_their_place_beside_the_inputs(change, phase):
+    values = np.where(phase == TIME % 30, np.random.default_rng(0).normal(size=2000), np.nan)
+    data = change(Data(u=TIME, y=values, sample_time=1), 30)
+    np.testing.assert_array_equal(data.y, values[phase::30])
+    np.testing.assert_allclose(data.u, TIME[phase::30], atol=1e-9)
+
+
+def test_outputs_of_several_rates_are_each_right_at_the_new_instants():
+    rates = [(1, 0), (2, 1), (10, 3), (20, 7), (170, 96)]
+    data = decimate(Data(u=TIME, y=np.column_stack([labs(TIME, *rate) for rate in rates])), 10)
+    np.testing.assert_allclose(data.u, TIME[3::10], atol=1e-9)
+    assert (~np.isnan(data.y)).sum(axis=0).tolist() == [200, 200, 200, 100, 12]
+    errors = np.nanmax(np.abs(data.y - slow(data.u)[:, None])[1:], axis=0)
+    # The slowest has no neighbour to tell its slope, and keeps its value three samples early.
+    assert (errors < [2e-3, 2e-3, 1e-9, 0.015, 0.061]).all()
+
+
+def test_scattered_missing_samples_do_not_empty_a_channel():
+    y = np.where(np.random.default_rng(0).random(2000) < 0.2, np.nan, slow(TIME))
+    y[1000:1100] = np.nan
+    thinned = decimate(Data(y=y), 10).y
+    assert np.flatnonzero(np.isnan(thinned)).tolist() == list(range(101, 110))
+    far = np.abs(np.arange(200) - 105) > 8
+    np.testing.assert_allclose(thinned[far], slow(TIME[::10])[far], atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("step", [0.4, 0.7, 7.3])
+def test_lab_values_survive_any_sample_time(step):
+    data = resample(Data(y=labs(TIME, 100, 37), sample_time=1), step)
+    np.testing.assert_allclose(data.y[~np.isnan(data.y)], slow(TIME[37::100]), rtol=1e-12)
+
+
+def test_too_many_new_samples_are_refused_before_they_are_made():
+    with pytest.raises(InputError, match=r"limit.*--resample"):
+        resample(Data(y=np.zeros(200_000), sample_time=1), 0.001)
