@@ -45,27 +45,34 @@ def output_series(data: Data, scaling: Scaling) -> list[Series]:
     return found
 
 
-def with_initial_states(estimate: Estimate, delay: int) -> Estimate:
-    """The estimate with an initial state for each record, if the records do not start at rest.
+def with_best_start(estimate: Estimate, delay: int) -> Estimate:
+    """The better of starting each record at rest, and giving each its own initial state.
 
     Rest is believed until disproved: it is all that tells a step in the first rows from a
     transient. Inputs from before a record reach its first `delay` rows.
     """
     series = estimate.series
-    if estimate.skipped is not None and estimate.skipped >= delay:
-        return estimate
     # Half of the samples are kept, whatever the delay.
     delay = min(delay, int(np.median(series.age[series.measured])))
-    moving = Estimate(series, estimate.meaning, estimate.values, delay)
-    states, lost = moving.states - estimate.states, estimate.samples - moving.samples
-    if moving.samples < 2 * (moving.states + len(moving.free)):
-        return estimate
-    # Each state gains 1 by chance, and each state or row lost adds 2 to the variance of that.
-    target = estimate.deviance - states - 4 * math.sqrt(2 * (states + lost))
-    if moving.deviance > (target + estimate.deviance) / 2:
-        return estimate
-    moving = minimise(moving, target=target)
-    return moving if moving.deviance < target else estimate
+
+    def price(each: Estimate) -> float:
+        """What chance could gain: 1 a state, with a variance of 2 a state and a row lost."""
+        lost, moving = series.measured.sum() - each.samples, each.skipped is not None
+        if moving and each.samples < 2 * (each.states + len(each.free)):
+            return math.inf
+        chance = 4 * math.sqrt(2 * (each.states + lost)) + math.log(each.samples)
+        return each.states + moving * chance
+
+    for skipped in (None, delay):
+        if skipped == estimate.skipped:
+            continue
+        trial = Estimate(series, estimate.meaning, estimate.values, skipped)
+        target = estimate.deviance + price(estimate) - price(trial)
+        # Initial states that help do much of it before any other value has moved.
+        if skipped is None or trial.deviance < max(target, (target + estimate.deviance) / 2):
+            trial = minimise(trial, target=target)
+            estimate = trial if trial.deviance < target else estimate
+    return estimate
 
 
 def assembled(

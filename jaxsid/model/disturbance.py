@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 # The variance of a random walk's start, in innovation variances: as good as unknown.
 _DIFFUSE = 1e6
+_DOUBLINGS = 17
 
 
 class DisturbanceState(NamedTuple):
@@ -108,12 +109,13 @@ def state_spread(
     ar: Float[np.ndarray, " order"], ma: Float[np.ndarray, " order"]
 ) -> Float[np.ndarray, "order order"]:
     """The stationary covariance of the state for unit innovations; a walk's level is unknown."""
-    order, shock = len(ar), ma - ar
-    matrix = np.eye(order, k=1)
-    matrix[:, :1] -= ar[:, None]
-    walks = integrates(ar)
-    squared = (matrix[:, None, :, None] * matrix[None, :, None, :]).reshape(order**2, order**2)
-    system = np.eye(order**2) - squared * (1 - walks / _DIFFUSE)
-    spread = np.linalg.solve(system, np.outer(shock, shock).ravel()).reshape(order, order)
+    order, spread = len(ar), np.outer(ma - ar, ma - ar)
+    power = np.eye(order, k=1)
+    power[:, :1] -= ar[:, None]
+    # Each round doubles the samples summed. Unlike Lyapunov's equation, it is never singular.
+    for _ in range(_DOUBLINGS):
+        spread, power = spread + power @ spread @ power.T, power @ power
+        if np.vdot(power, power) < 1e-16:
+            break
     level = np.cumsum(np.append(1, ar))[:order]
-    return spread + walks * _DIFFUSE * np.outer(level, level)
+    return spread + integrates(ar) * _DIFFUSE * np.outer(level, level)

@@ -52,8 +52,20 @@ class Series:
         self.first_inputs = u[:, self.starts[self.record]]
         self.moves = u - self.first_inputs
         self.delayed = functools.lru_cache(64)(self._delayed)
-        self.inside = functools.cache(self._inside)
+        self.inside = functools.lru_cache(16)(self._inside)
         self.used = functools.lru_cache(4)(self._used)
+
+    def excerpt(self, samples: int) -> "Series":
+        """The consecutive rows with this many measured samples in which the inputs move most."""
+        moved = (np.diff(self.moves, prepend=0) ** 2 * (self.age > 0)).cumsum(axis=1)
+        rows = np.flatnonzero(self.measured)
+        firsts, lasts = rows[: 1 - samples], rows[samples - 1 :]
+        best = np.sqrt(moved[:, lasts] - moved[:, firsts]).sum(axis=0).argmax()
+        u, y = (self.moves + self.first_inputs)[:-1].T, np.where(self.measured, self.y, np.nan)
+        spans = [
+            slice(max(r.start, firsts[best]), min(r.stop, lasts[best] + 1)) for r in self.records
+        ]
+        return Series([Record(u[s], y[s, None]) for s in spans if s.start < s.stop], 0)
 
     def response(self, path: Path, kicks: Signal | None = None) -> Signal:
         """The path's output from rest at each record's first input, with `kicks` added to it."""
@@ -70,15 +82,21 @@ class Series:
         """Each signal over a monic `denominator`, starting from zero in every record."""
         if len(denominator) == 1:
             return signals
-        band = self.inside(len(denominator)) * np.array(denominator)[:, None]
-        return dtbtrs(band, (signals + _TINY).T, "L", "N", "U", True)[0].T
+        band = _tiled(denominator, self.rows)
+        if len(self.records) > 1:
+            band *= self.inside(len(denominator))
+        return dtbtrs(band, (signals + _TINY).T, "L", "N", "U", overwrite_b=True)[0].T
 
     def _delayed(self, source: int, lag: int) -> Signal:
         return self.moves[source, np.arange(self.rows) - np.minimum(lag, self.age)]
 
-    def _inside(self, width: int) -> Float[np.ndarray, "width rows"]:
-        """1 where a row and the one so many after it are in the same record."""
-        return 1.0 * (np.arange(width)[:, None] < self.remaining[None, :])
+    def _inside(self, width: int, skipped: int = 0) -> Float[np.ndarray, "width rows"]:
+        """1 where a row and the one so many after it are in the same record.
+
+        The first `skipped` rows of a record stand alone. The layout is LAPACK's.
+        """
+        reach = np.where(self.age < skipped, 1, self.remaining)
+        return np.asfortranarray(np.arange(width)[:, None] < reach[None, :], float)
 
     def _used(self, skipped: int) -> Signal:
         """1 at the measured rows that come after the first `skipped` of their record."""
@@ -101,19 +119,23 @@ class Whitening:
         self.log_determinant, self.complete = 0.0, bool(self.used.all())
         if width == 1:
             return
+        inside = series.inside(width, skipped)
+        self.weights = [self.ar[lag] * inside[lag, :-lag] for lag in range(1, width)]
         shocks = np.cumsum(_products(padded_ma), axis=1)
         spread = state_spread(self.ar[1:], padded_ma[1:])
-        band = np.repeat(shocks[:, -1:], series.rows, axis=1)
+        band = _tiled(shocks[:, -1], series.rows)
         for age in range(width - 1):
             shocks[: width - 1 - age, age] += spread[age, age:]
-            rows = series.starts[series.remaining[series.starts] > age] + age
-            band[:, rows] = shocks[:, age, None]
-        if not self.complete:
-            missing = np.array([self._shifted(1 - self.used, lag) for lag in range(width)])
+            starts = series.starts[series.remaining[series.starts] > skipped + age]
+            band[:, starts + skipped + age] = shocks[:, age, None]
+        if not series.measured.all():
+            missing = np.zeros(band.shape)
+            for lag in range(width):
+                missing[lag, lag:] = (~series.measured * inside[lag])[: series.rows - lag]
             band += _UNMEASURED * _products(self.ar) @ missing
-        self.factor, failed = dpbtrf(band * series.inside(width), 1, overwrite_ab=True)
-        scales = self.factor[0]
-        self.log_determinant = np.inf if failed else 2 * float(np.log(scales) @ self.used)
+        band *= inside
+        self.factor, failed = dpbtrf(band, 1, overwrite_ab=True)
+        self.log_determinant = np.inf if failed else 2 * float(np.log(self.factor[0]) @ self.used)
 
     def __call__(self, signals: np.ndarray) -> np.ndarray:
         """The standardised innovations of each signal, and 0 at the rows not used."""
@@ -121,10 +143,9 @@ class Whitening:
         if self.width == 1:
             return signals
         filtered = signals + _TINY
-        for lag in range(1, self.width):
-            weights = self.ar[lag] * self.series.inside(self.width)[lag, :-lag]
+        for lag, weights in enumerate(self.weights, 1):
             filtered[..., lag:] += weights * signals[..., :-lag]
-        innovations = dtbtrs(self.factor, filtered.T, "L", "N", "N", True)[0].T
+        innovations = dtbtrs(self.factor, filtered.T, "L", "N", "N", overwrite_b=True)[0].T
         return innovations if self.complete else innovations * self.used
 
     def transposed(self, innovations: Signal) -> Signal:
@@ -132,14 +153,17 @@ class Whitening:
         if self.width == 1:
             return innovations
         solved = dtbtrs(self.factor, innovations, "L", "T")[0]
-        weights = solved.copy()
-        for lag in range(1, self.width):
-            inside = self.series.inside(self.width)[lag, :-lag]
-            weights[:-lag] += self.ar[lag] * inside * solved[lag:]
-        return weights * self.used
+        result = solved.copy()
+        for lag, weights in enumerate(self.weights, 1):
+            result[:-lag] += weights * solved[lag:]
+        return result * self.used
 
-    def _shifted(self, signal: Signal, lag: int) -> Signal:
-        return np.roll(signal, lag) * (self.series.age >= lag)
+
+def _tiled(column: Sequence[float], rows: int) -> Float[np.ndarray, "width rows"]:
+    band = np.empty((len(column), rows), order="F")
+    for diagonal, value in zip(band, column, strict=True):
+        diagonal.fill(value)
+    return band
 
 
 def _products(polynomial: np.ndarray) -> Float[np.ndarray, "width width"]:

@@ -94,6 +94,18 @@ class Estimate:
                 signals[:, rows] -= signals[:, rows] @ transients.T @ solver @ transients
         return signals
 
+    @functools.cached_property
+    def level_freedom(self) -> float:
+        """What it should cost, in deviance, that slow initial states give each record a level.
+
+        They would otherwise win by fitting the drift. This integrates out a level of size 1.
+        """
+        if not self.states or len(self.series.records) == 1:
+            return 0.0
+        level = self.whitening(np.ones((1, self.series.rows)))
+        taken = (level - self.unexplained(level.copy()))[0] ** 2
+        return float(np.log1p(np.add.reduceat(taken, self.series.starts)[1:] / self.variance).sum())
+
     def jacobian(self, keys: Collection[Key]) -> Signals:
         """How fast the errors fall as each of these values grows, by finite differences."""
         changes, direct = np.zeros((2, len(keys), self.series.rows))

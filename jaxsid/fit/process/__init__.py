@@ -15,7 +15,7 @@ from jaxsid.fit.linear_models import output_series
 from jaxsid.fit.process.cell import process_of
 from jaxsid.fit.process.forms import Paths, Rules
 from jaxsid.fit.process.options import path_rules
-from jaxsid.fit.process.search import Search, refitted
+from jaxsid.fit.process.search import refitted, searched
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, check_data
@@ -94,7 +94,7 @@ def _fitted(
         for output, series in enumerate(output_series(data, scaling)):
             meaning = Paths(rules[output], series.longest)
             if like is None:
-                estimates.append(minimise(Search(series, meaning, noises).run(), 0.01))
+                estimates.append(minimise(searched(series, meaning, noises), 0.01))
             else:
                 earlier = like.info.details["process_values"][output]
                 estimates.append(refitted(series, meaning, {(n, k): v for n, k, v in earlier}))

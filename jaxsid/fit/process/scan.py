@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from jaxsid.fit.process.forms import Form, Rules, sampled, sources, with_path
-from jaxsid.solvers.filters import Series
+from jaxsid.solvers.filters import Series, Whitening
 from jaxsid.solvers.prediction_error import Estimate, Key
 
 _LAG_RATIO = 2.5
@@ -39,9 +39,12 @@ class Scan:
         series, whitening, residual = estimate.series, estimate.whitening, estimate.residual
         if self.source in sources(estimate.values):
             residual = residual + sum(map(series.response, sampled(estimate.values, self.source)))
-        signals = whitening(np.vstack([np.ones(series.rows), residual, self.responses]))
+        level, errors = whitening(np.array([np.ones(series.rows), residual]))
+        errors = estimate.unexplained(errors[None] - level * (level @ errors) / (level @ level))[0]
+        # A delay can move a response out of the rows that are skipped.
+        whole = Whitening(series, *estimate.noise, 0) if estimate.skipped else whitening
+        signals = whole(np.vstack([np.ones(series.rows), self.responses]))
         level = signals[0] / np.linalg.norm(signals[0])
-        errors = estimate.unexplained(signals[1:2] - level * (level @ signals[1]))[0]
         weights = self._spectra(whitening.transposed(errors))
         products = fft.irfft(self.spectra * weights, self.size)[:, : self.delays]
 
@@ -53,8 +56,8 @@ class Scan:
                 lost[:, 1 : 1 + last.shape[1]] += last
             return terms.sum(axis=1)[:, None] - lost.cumsum(axis=1)
 
-        squares = kept(signals[2:] ** 2)
-        energy = np.maximum(squares - kept(signals[2:] * level) ** 2, 1e-3 * squares[:, :1]) + 1e-12
+        squares = kept(signals[1:] ** 2)
+        energy = np.maximum(squares - kept(signals[1:] * level) ** 2, 1e-3 * squares[:, :1]) + 1e-12
         gains = np.clip(products / energy, *self.rules.gain)
         explained = gains * (2 * products - gains * energy) / (errors @ errors + 1e-300)
         # Repeated moves fit as well one move later, so the shorter dead time is preferred.

@@ -1,10 +1,11 @@
 """One output's structure: change one thing at a time, and keep what pays its price."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
 from jaxsid.fit.arma import Noise, noise_of, with_noise
-from jaxsid.fit.linear_models import with_initial_states
+from jaxsid.fit.linear_models import with_best_start
 from jaxsid.fit.process.forms import (
     Form,
     Paths,
@@ -19,6 +20,8 @@ from jaxsid.solvers.filters import Series
 from jaxsid.solvers.prediction_error import Estimate, Values, minimise
 
 _ROUNDS = 3
+# Of long records, the structure is first sought in this many measured samples.
+_EXCERPT = 4096
 _LINEAR = ("gain", "rate", "level", "slope")
 # A parameter costs what the Bayesian criterion asks, but for two that cost what Akaike's does,
 # since they are nearly always there: a second lag, without which the gain is biased, and the decay
@@ -29,44 +32,46 @@ _AKAIKE = 2.0
 class Search:
     """Minimises the deviance plus the price of the structure."""
 
-    def __init__(self, series: Series, meaning: Paths, noises: Sequence[Noise]) -> None:
-        self.meaning, self.noises = meaning, noises
-        self.unit = math.log(series.measured.sum())
-        self.scans = {
-            source: Scan(series, source, rules)
-            for source, rules in enumerate(meaning.rules)
-            if rules.forms and (rules.required or series.moves[source].any())
+    def __init__(self, start: Estimate, noises: Sequence[Noise]) -> None:
+        assert isinstance(start.meaning, Paths)
+        self.best, self.meaning, self.noises = start, start.meaning, noises
+        self.unit = math.log(start.series.measured.sum())
+        self.scan = functools.cache(lambda j: Scan(start.series, j, self.meaning.rules[j]))
+        self.inputs = {
+            source
+            for source, rules in enumerate(self.meaning.rules)
+            if rules.forms and (rules.required or start.series.moves[source].any())
         }
-        self.best = minimise(
-            Estimate(series, meaning, with_noise({("level", 0): 0.0}, noises[0])), 3
-        )
 
-    def run(self) -> Estimate:
-        self._add_paths()
-        for _ in range(_ROUNDS):
-            before = self._cost(self.best)
-            self.best = _started(self.best)
+    def improve(self) -> None:
+        for turn in range(_ROUNDS):
+            # Noise that was fitted before the paths can hide a slow one, so look without it too.
+            for source in sources(self.best.values) if turn == 0 else ():
+                self._move(source, self.best.at(with_noise(self.best.values, Noise(0, 0))))
+            if self.best.skipped is not None:
+                self.best = _started(self.best)
             for source in sources(self.best.values):
                 self._reshape(source)
+            before = self._cost(self.best)
+            self.best = _started(self.best)
             self._choose_noise()
             for source in sources(self.best.values):
-                self._move_or_drop(source)
-            moved = self._cost(self.best)
-            self._add_paths()
-            if self._cost(self.best) > before - self.unit and self._cost(self.best) == moved:
+                self._drop(source, self._move(source, self.best))
+            if not self.add_paths() and abs(self._cost(self.best) - before) < 3 * self.unit:
                 break
-        return self.best
 
-    def _add_paths(self) -> None:
+    def add_paths(self) -> bool:
         """The most promising first, since inputs that move together stand in for each other."""
-        waiting = set(self.scans) - set(sources(self.best.values))
+        before = self.best
+        waiting = self.inputs - set(sources(self.best.values))
         while waiting:
-            found = {source: self.scans[source].best(self.best) for source in waiting}
+            found = {source: self.scan(source).best(self.best) for source in sorted(waiting)}
             source = max(found, key=lambda source: found[source][0])
             waiting.remove(source)
             required = self.meaning.rules[source].required
             if required or found[source][0] > self.unit / 2:
                 self._offer(self._allowed(found[source][1], source), forced=required, fresh=True)
+        return self.best is not before
 
     def _reshape(self, source: int) -> None:
         tried = {form_of(self.best.values, source)}
@@ -92,15 +97,20 @@ class Search:
             if noise != noise_of(self.best.values):
                 self._offer([with_noise(self.best.values, noise)], noise=True)
 
-    def _move_or_drop(self, source: int) -> None:
-        """With the rest of the model in place, look at every dead time again."""
-        score, values = self.scans[source].best(self.best)
+    def _move(self, source: int, lens: Estimate) -> float:
+        """Look at every dead time again, through the noise of `lens`. Returns the scan's score."""
+        score, found = self.scan(source).best(lens)
         _, log_lag, _, zero, delay = path_values(self.best.values, source)
+        near = 1 + min(math.exp(log_lag), self.meaning.span / 50) / 2 + abs(zero)
+        if abs(found["dead_time", source] - delay) > near:
+            path = form_of(found, source), *path_values(found, source)
+            start = with_path(self.best.values, source, *path)
+            self._offer(self._allowed(start, source), fresh=True)
+        return score
+
+    def _drop(self, source: int, score: float) -> None:
         if score < 6 * self.unit and not self.meaning.rules[source].required:
             self._offer([with_path(self.best.values, source, None)], fresh=True)
-        near = 1 + min(math.exp(log_lag), self.meaning.span / 50) / 2 + abs(zero)
-        if source in sources(self.best.values) and abs(values["dead_time", source] - delay) > near:
-            self._offer(self._allowed(values, source), fresh=True)
 
     def _allowed(self, values: Values, source: int) -> Sequence[Values]:
         """Starts from the scan's, in the nearest form that the rules allow."""
@@ -125,7 +135,7 @@ class Search:
         least = math.inf if forced else self._cost(self.best)
         for values in starts:
             trial = self.best.at(values)
-            target = least - (self._cost(trial) - trial.deviance)
+            target = least - self._price(trial)
             if fresh:
                 linear = [key for key in values if key[0] in _LINEAR]
                 trial = minimise(trial, only=linear, iterations=1)
@@ -139,18 +149,44 @@ class Search:
                 self.best, least = trial, self._cost(trial)
 
     def _cost(self, estimate: Estimate) -> float:
+        return estimate.deviance + estimate.level_freedom + self._price(estimate)
+
+    def _price(self, estimate: Estimate) -> float:
         lags = sum(name == "log_ratio" for name, _ in estimate.values)
         lags += sum(("rate", j) in estimate.values for n, j in estimate.values if n == "log_lag")
         walk = ("walk", 0) in estimate.values
         dear, cheap = len(estimate.free) - lags + walk, lags + estimate.states - walk
-        return estimate.deviance + self.unit * dear + _AKAIKE * cheap
+        return self.unit * dear + _AKAIKE * cheap
+
+
+def searched(series: Series, meaning: Paths, noises: Sequence[Noise]) -> Estimate:
+    """The best estimate that a search finds."""
+    if (
+        series.measured.sum() > 2 * _EXCERPT
+        and (part := series.excerpt(_EXCERPT)).rows < series.rows / 2
+    ):
+        values = searched(part, meaning._replace(span=part.longest), noises).values
+        paths = [path_values(values, source) for source in sources(values)]
+        # The excerpt speaks for the rest only if it holds many responses.
+        if paths and all(math.exp(lag) + delay < part.rows / 40 for _, lag, _, _, delay in paths):
+            search = Search(refitted(series, meaning, values), noises)
+            if search.add_paths():
+                search.improve()
+            return search.best
+    # One record may start at rest, but several are likely to be pieces of a running plant's log.
+    skipped = None if len(series.records) == 1 else 0
+    start = Estimate(series, meaning, with_noise({("level", 0): 0.0}, noises[0]), skipped)
+    search = Search(minimise(start, 3), noises)
+    search.add_paths()
+    search.improve()
+    return search.best
 
 
 def refitted(series: Series, meaning: Paths, values: Values) -> Estimate:
     """The estimate of the structure that `values` have, starting from them."""
-    return minimise(_started(minimise(Estimate(series, meaning, values), iterations=2)))
+    return minimise(_started(minimise(Estimate(series, meaning, values, 0), iterations=2)))
 
 
 def _started(estimate: Estimate) -> Estimate:
     delays = [estimate.values["dead_time", source] for source in sources(estimate.values)]
-    return with_initial_states(estimate, math.ceil(max(*delays, 0))) if delays else estimate
+    return with_best_start(estimate, math.ceil(max(*delays, 0))) if delays else estimate
