@@ -45,6 +45,15 @@ class Cell(eqx.Module):
         """
         return None
 
+    def estimate_railed(
+        self,
+        x: Float[Array, "time regressors"],
+        y: Float[Array, "time outputs"],
+        side: Float[Array, "time outputs"],
+    ) -> Hidden | None:
+        """`estimate`, where `side` is 1 for a sample at its upper rail, -1 at its lower, or 0."""
+        return self.estimate(x, y)
+
     def belief(self, x: RegressorVector) -> tuple[Hidden, Float[Array, "hidden hidden"]] | None:
         """The hidden state's mean and covariance at a first row, before any output is seen.
 

@@ -64,36 +64,49 @@ class StateSpace(Cell):
     def estimate(
         self, x: Float[Array, "time regressors"], y: Float[Array, "time outputs"]
     ) -> Hidden:
-        """An extended Kalman filter from the prior. Its gain settles to the observer's."""
+        return self.estimate_railed(x, y, jnp.zeros_like(y))
+
+    def estimate_railed(
+        self,
+        x: Float[Array, "time regressors"],
+        y: Float[Array, "time outputs"],
+        side: Float[Array, "time outputs"],
+    ) -> Hidden:
+        """An extended Kalman filter from the prior. Its gain settles to the observer's.
+
+        A sample at a rail says only that the output is there or beyond. It pushes a state that
+        falls short, and makes none more certain.
+        """
         order, noise = self.hidden_size, self.prior.noise
         caution = _UNDERWEIGHTING if self.readout.size else 0.0
 
         def correct(belief: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
-            (shift, covariance), (slope, error, variance, measured) = belief, row
+            (shift, covariance), (slope, error, variance, measured, side) = belief, row
             spread = covariance @ slope
             total = (1 + caution) * jnp.abs((slope * spread).sum()) + variance
             gain = jnp.where(measured, spread / total, 0)
-            shift = shift + gain * (error - (slope * shift).sum())
+            shift = shift + gain * _short_of(side, error - (slope * shift).sum())
+            gain = jnp.where(side == 0, gain, 0)
             return (shift, covariance - gain[:, None] * spread[None, :]), None
 
-        def sample(belief: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[Any, None]:
-            (state, covariance), (x, y) = belief, row
+        def sample(belief: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
+            (state, covariance), (x, y, side) = belief, row
             measured = ~jnp.isnan(y)
             values = self._equations(state, x)
             slopes = jax.jacfwd(self._equations)(state, x)
             error = jnp.where(measured, y, values[order:]) - values[order:]
             # One output at a time needs no matrix inverse.
-            rows = slopes[order:], error, noise, measured
+            rows = slopes[order:], error, noise, measured, side
             (shift, covariance), _ = jax.lax.scan(correct, (0 * state, covariance), rows)
-            used = jnp.where(measured[None, :], self.gain, 0)
+            used = jnp.where((measured & (side == 0))[None, :], self.gain, 0)
             transition, unused = slopes[:order] - used @ slopes[order:], self.gain - used
             covariance = transition @ covariance @ transition.T
             covariance = (covariance + covariance.T) / 2 + (unused * noise[None, :]) @ unused.T
             values = self._equations(state + shift, x)
             error = jnp.where(measured, y, values[order:]) - values[order:]
-            return (values[:order] + self.gain @ error, covariance), None
+            return (values[:order] + self.gain @ _short_of(side, error), covariance), None
 
-        return jax.lax.scan(sample, (self.prior.mean, self.prior.covariance), (x, y))[0][0]
+        return jax.lax.scan(sample, (self.prior.mean, self.prior.covariance), (x, y, side))[0][0]
 
     @property
     def hidden_size(self) -> int:
@@ -187,3 +200,8 @@ class StateSpace(Cell):
             return self.linear(both)
         net = self.readout @ activation(self.units(both), self.kinks)
         return self.linear(both) + self.rates * net
+
+
+def _short_of(side: Array, error: Array) -> Array:
+    """The error, but 0 where the sample is at a rail and the prediction beyond it."""
+    return jnp.where(side * error < 0, 0, error)

@@ -153,7 +153,12 @@ class Model(AbstractModel):
                 state,
                 (u[reach:], y[reach:]),
             )
-        estimate = self.cell.estimate(x, scaled_y[reach:])
+        if self.rails is None:
+            estimate = self.cell.estimate(x, scaled_y[reach:])
+        else:
+            low, high = self.rails[:, None, :]
+            side = (y >= high).astype(y.dtype) - (y <= low).astype(y.dtype)
+            estimate = self.cell.estimate_railed(x, scaled_y[reach:], side[reach:])
         return state if estimate is None else state._replace(hidden=estimate)
 
     def window(self, u: Float[Any, "time inputs"], y: Float[Any, "time outputs"]) -> State:

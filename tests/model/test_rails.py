@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import jaxsid
 from jaxsid import Data, InputError, Lags
+from jaxsid.cells.mlp import Layer
+from jaxsid.cells.state_space import Prior, StateSpace
 from tests import oracles
 from tests.handmade import polynomial
 
@@ -49,3 +52,24 @@ def test_rails_that_cross_are_not_saved(tmp_path):
     model = polynomial([[(0,)]], [[0.8]], Lags(na=1, nb=1)).replaced(rails=RAILS[::-1])
     with pytest.raises(InputError, match="rails"):
         jaxsid.save(model, tmp_path / "plant.jaxsid")
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("first", [0, 25])
+def test_a_warm_up_that_ends_at_a_rail_does_not_pull_the_state_back_to_it(side, first):
+    """A lag runs far past its sensor's range, and comes back after the warm-up."""
+    u = side * np.r_[np.zeros(15), np.full(45, 3.0), np.zeros(40)]
+    read = lfilter([0, 0.1], [1, -0.9], u).clip(-1, 1)
+    cell = StateSpace(
+        linear=Layer(np.array([[0.9, 0.1], [1, 0]]), np.zeros(2)),
+        units=Layer(np.zeros((0, 2)), np.zeros(0)),
+        readout=np.zeros((2, 0)),
+        gain=np.array([[0.5]]),
+        rates=np.ones(2),
+        sees=np.ones(2, bool),
+        prior=Prior(np.zeros(1), np.eye(1), np.array([1e-4])),
+    )
+    model = jaxsid.Model(cell, Lags(nb=1, nk=0), rails=np.array([[-1.0], [1.0]]))
+    predicted = jaxsid.predict(model, Data(u=u, y=read)[first:], warmup=58 - first)
+    # From row 25 on, the sensor shows only that the state is past the rail.
+    assert_allclose(predicted, read[first:], atol=0.02 if first else 1e-3)
