@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -52,10 +53,27 @@ class Reading:
         bool | None, _reader(None, "How to read 01/02/2024.", "--dayfirst/--monthfirst")
     ] = None
     encoding: Annotated[str | None, _reader("NAME", "That of text that is not UTF-8.")] = None
+    tag: Annotated[str | None, _reader("COLUMN", "A long table's column of tag names.")] = None
+    value: Annotated[str | None, _reader("COLUMN", "A long table's column of values.")] = None
+    quality: Annotated[bool, _reader(None, "Whether samples of bad quality are missing.")] = True
 
     def read(self, files: Any, **others: Any) -> Any:
-        columns = {"inputs": comma_list(self.inputs), "outputs": comma_list(self.outputs)}
-        return jaxsid.read(files, **(vars(self) | columns), **others)
+        options = dict(vars(self))
+        for name in ("inputs", "outputs"):
+            if (items := comma_list(options[name])) is not None:
+                options[name] = list(map(_column, items))
+        for name in ("time", "tag", "value"):
+            options[name] = options[name] and _column(options[name])
+        return jaxsid.read(files, **options, **others)
+
+
+def _column(text: str) -> str | int:
+    """`name=1` and `position=1` settle a number that could be either."""
+    from jaxsid.readers.roles import NameOrPosition
+
+    if found := re.fullmatch(r"(name|position)=([0-9]{1,9})", text):
+        return found[2] if found[1] == "name" else int(found[2])
+    return NameOrPosition(text) if re.fullmatch("[0-9]{1,9}", text) else text
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,74 +1,193 @@
-"""Dates and times of day as seconds."""
+"""Dates, times of day and durations in text. pandas reads the parts; we say which part is which."""
 
 import re
+import warnings
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from jaxsid.core.errors import InputError
 from jaxsid.readers import tokens
-from jaxsid.readers.table import Column, mostly, refuse, texts
+from jaxsid.readers.table import Clock, Column, refuse, texts
+
+_ISO = re.compile(
+    r"(\d{4}-\d\d(-\d\d)?|\d{8})([T ][\d:]{4,}(\.\d+)?)?(?P<zone>Z| ?[-+]\d\d:?\d\d)?"
+)
+_COMPACT = re.compile(rf"^(\d{{8}}|{tokens.DATE})[T_ -]?{tokens.COMPACT_CLOCK}(?!\d)")
+_PARTS = re.compile(
+    r"(?P<before>.*?)(?:(?<!\d)(?P<clock>\d\d?:\d\d(?::\d\d)?(?:[.,:]\d+)?)"
+    rf"\s?(?P<half>{tokens.HALF_DAY}(?![A-Z]))? ?(?P<zone>{tokens.ZONE})?(?P<after>(?:[, ].*)?))?$"
+)
+_DURATION = re.compile(r"-?(\d+ days?,? \+?)?\d+:[\d:.,]+|[-\d.]+ ?[a-zµ]{1,12}|PT?\d.*")
+_DAY = re.compile(rf"{tokens.DATE}|\d{{8}}")
+_NUMERIC_DAY = re.compile(r"\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)")
+_SUMMER = re.compile(r".+DT|[CEWM]ES[TZ]|BST|IST")
+_ADVICE = "write it as in 2024-03-01 13:05:00, name another --time, or give --time none"
 
 
-def seconds_since_first(column: Column, dayfirst: bool | None) -> np.ndarray:
-    """Each row's time in seconds from the first row's, or NaN where its cell is empty."""
-    if column.values.dtype.kind in "mM":
-        return _since_first(column.values)
-    if mostly(column, re.compile(r"\d{4}-.*|\d{8}")):
-        # The common case, at the speed of pandas's own parser.
-        moments = pd.to_datetime(
-            column.values.astype(str), format="ISO8601", errors="coerce", utc=True
+def dated_clock(column: Column, dayfirst: bool | None) -> Clock:
+    """The clock in a column of dates or durations, typed or in text."""
+    values = column.values
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    if values.dtype.kind in "mM":
+        return _clock(column, values)
+    # A long table repeats each time for every tag.
+    codes, distinct = pd.factorize(values)
+    cells = pd.Series(distinct.astype(str))
+    moments = _iso(cells)
+    if moments is None:
+        # Each distinct cell goes under the row where it first stands, for the messages.
+        rows = values.index[pd.Series(codes).loc[codes >= 0].drop_duplicates().index]
+        moments = _moments(column, texts(cells.set_axis(rows)), dayfirst).reindex(rows)
+    clock = _clock(column, moments)
+    return clock._replace(times=np.append(clock.times, np.nan)[codes])
+
+
+def _clock(column: Column, moments: pd.Series) -> Clock:
+    first = moments.loc[moments.first_valid_index()]
+    times = ((moments - first) / pd.Timedelta(seconds=1)).to_numpy(dtype=float, na_value=np.nan)
+    if isinstance(first, pd.Timestamp):
+        kind, zero = (
+            "universal" if first.tz else "wall",
+            pd.Timestamp("1970", tz=first.tz and "UTC"),
         )
-        if moments.count() == column.values.count():
-            return _since_first(moments)
-    text = texts(column.values).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    refuse(column, ~text.str.fullmatch(tokens.MOMENT.pattern), "is not a date or a time")
-    if mostly(column, re.compile(tokens.CLOCK)):
-        readings = [_times_of_day(text)]
-    elif re.match(r"\d\d?[-/.]\d", text.iloc[0]):
-        orders = [True, False] if dayfirst is None else [dayfirst]
-        readings = [_dates(_year_first(text, order)) for order in orders]
     else:
-        readings = [_dates(text)]
-    fewest = min(reading.isna().sum() for reading in readings)
-    readings = [reading for reading in readings if reading.isna().sum() == fewest]
-    refuse(column, readings[0].isna(), "is not a valid date or time")
-    first, *others = (_since_first(reading.reindex(column.values.index)) for reading in readings)
-    if others and not np.array_equal(first, others[0], equal_nan=True):
-        raise InputError(
-            f"row {text.index[0]}, column {column.name!r}: {text.iloc[0]!r} may start with "
-            "the day or the month; give --dayfirst or --monthfirst"
+        kind = "time of day" if moments.max() < pd.Timedelta(days=1) else "elapsed"
+        zero = pd.Timedelta(0)
+    # Python's integers, since nanoseconds overflow 64 bits within three centuries.
+    microseconds = (first.as_unit("us") - zero.as_unit("us")) // pd.Timedelta(1, "us").as_unit("us")
+    return Clock(column, column.values.index, times, kind, 1000 * int(microseconds))
+
+
+def _iso(cells: pd.Series) -> pd.Series | None:
+    """The common case, at the speed of pandas's own parser."""
+    if not (first := _ISO.fullmatch(cells.iloc[0])):
+        return None
+    moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True, cache=False)
+    if moments.hasnans:
+        return None
+    return moments if first["zone"] else moments.dt.tz_localize(None)
+
+
+def _moments(column: Column, text: pd.Series, dayfirst: bool | None) -> pd.Series:
+    if text.empty:
+        raise InputError(f"the time column {column.name!r} is empty")
+    if _DURATION.fullmatch(text.iloc[0]):
+        return _valid(column, _durations(text))
+    if not text.iloc[:50].str.contains(":").any():
+        text = text.str.replace(
+            _COMPACT, lambda m: f"{m[1]} {m[2]}:{m[3]}:{m[4] or '00'}", regex=True
         )
+    parts = text.str.extract(_PARTS).fillna("")
+    hours = _each_once(parts["clock"].replace("", "0:00"), _durations)
+    hours = _valid(column, hours.where(hours <= pd.Timedelta(days=1)))
+    if (half := parts["half"].str[:1].str.lower()).ne("").any():
+        noon = pd.Timedelta(hours=12)
+        hours = hours.where(half == "", hours % noon + noon * (half == "p").astype(int))
+    shifts = _zone_offsets(column, parts["zone"])
+    if shifts is not None:
+        hours = hours - shifts
+    days = parts["before"] + parts["after"]
+    if not days.any():
+        return hours
+    days = _each_once(
+        days, lambda day: day.str.replace(r"(?: at |[,T_: -]+)$|^[, ]+", "", regex=True)
+    )
+    days = _each_once(days, lambda day: day.str.replace(r"/\d{4}-.*", "", regex=True))
+    refuse(
+        column,
+        ~_each_once(days, lambda day: day.str.fullmatch(_DAY.pattern)),
+        f"is not a date or a time; {_ADVICE}",
+    )
+    orders = [True, False] if dayfirst is None and _NUMERIC_DAY.search(days.iloc[0]) else [dayfirst]
+    readings = [_each_once(days, lambda day, o=order: _days(day, o)) + hours for order in orders]
+    moments = _agreed(column, readings, has_hours=parts["clock"].any())
+    return moments if shifts is None else moments.dt.tz_localize("UTC")
+
+
+def _each_once(text: pd.Series, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:
+    """A log has few days and at most 86,400 seconds, however many rows."""
+    codes, distinct = pd.factorize(text)
+    return convert(pd.Series(distinct, dtype=object)).take(codes).set_axis(text.index)
+
+
+def _valid(column: Column, moments: pd.Series) -> pd.Series:
+    refuse(column, moments.isna(), f"is not a valid date or time; {_ADVICE}")
+    return moments
+
+
+def _durations(text: pd.Series) -> pd.Series:
+    if not re.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?", text.iloc[0]) or text.str.len().nunique() > 1:
+        for spelling, meaning in (
+            (r"(:\d\d:\d\d)[,:]|(:\d\d),", r"\1\2."),
+            (r"^(\d+:\d\d)$", r"\1:00"),
+            (r"^(\d+:\d\d\.\d+)$", r"0:\1"),
+        ):
+            text = text.str.replace(re.compile(spelling), meaning, regex=True)
+    # pandas would take a bare number for nanoseconds.
+    text = text.where(text.str.contains("[:A-Za-z]"))
+    with warnings.catch_warnings(action="ignore"):  # of units that pandas means to drop
+        return pd.Series(pd.to_timedelta(text, errors="coerce"))
+
+
+def _days(text: pd.Series, dayfirst: bool | None) -> pd.Series:
+    if numeric := _NUMERIC_DAY.fullmatch(text.iloc[0].split()[-1]):
+        # A fixed format, since a free parser swaps day and month row by row.
+        form = ("%d-%m-" if dayfirst else "%m-%d-") + ("%Y" if len(numeric[1]) == 4 else "%y")
+        text = text.str.split().str[-1].str.replace("[/.]", "-", regex=True)
+    elif re.fullmatch(r"[A-Za-z]{3}-\d\d", text.iloc[0]):
+        form = "%b-%y"
+    else:
+        form = "mixed"
+        if re.fullmatch(r"\D+\d\d?", text.iloc[0]):  # no year
+            text = text + (" 2000" if text.str.contains("Feb 29").any() else " 2001")
+    with warnings.catch_warnings(action="ignore"):
+        return pd.to_datetime(text, format=form, errors="coerce", utc=True).dt.tz_localize(None)
+
+
+def _agreed(column: Column, readings: list[pd.Series], has_hours: bool) -> pd.Series:
+    """The one valid reading of day and month, or either if they give the same steps."""
+    fewest = min(reading.isna().sum() for reading in readings)
+    first, *others = (_valid(column, r) for r in readings if r.isna().sum() == fewest)
+    if not others or (first - others[0]).nunique() == 1:
+        return first
+    # A log that runs through midnight goes on the next day, not in the next month.
+    unbroken = [
+        r for r in (first, *others) if r.sort_values().diff().max() < pd.Timedelta(hours=12)
+    ]
+    if has_hours and len(unbroken) == 1:
+        return unbroken[0]
+    problem = "may start with the day or the month; give --dayfirst or --monthfirst"
+    refuse(column, first.notna(), problem)
     return first
 
 
-def _since_first(moments: pd.Series) -> np.ndarray:
-    elapsed = moments - moments.loc[moments.first_valid_index()]
-    return (elapsed / pd.Timedelta(seconds=1)).to_numpy(dtype=float, na_value=np.nan)
-
-
-def _year_first(text: pd.Series, dayfirst: bool) -> pd.Series:
-    """01/02/24 as 2024-02-01 or 2024-01-02, so that no parser swaps day and month row by row."""
-    parts = text.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.](\d+)(.*)")
-    day, month = (parts[0], parts[1]) if dayfirst else (parts[1], parts[0])
-    year = parts[2].str.replace(r"^([0-6]\d)$", r"20\1", regex=True)
-    year = year.str.replace(r"^(\d\d)$", r"19\1", regex=True)
-    return (year + "-" + month + "-" + day + parts[3]).where(month.astype(float) <= 12)
-
-
-def _dates(text: pd.Series) -> pd.Series:
-    has_words = text.iloc[:50].str.contains(r"[A-Za-z]{2}|,", na=False).any()
-    return pd.to_datetime(
-        text, format="mixed" if has_words else "ISO8601", errors="coerce", utc=True
+def _zone_offsets(column: Column, zones: pd.Series) -> pd.Series | None:
+    """How far each row's zone is ahead, or None if all have the same. Only differences matter."""
+    names = list(zones.unique())
+    if len(names) == 1:
+        return None
+    written = [re.search(r"([-+])(\d\d??):?(\d\d)?(?!\d|:)", name) for name in names]
+    summer = [bool(_SUMMER.fullmatch(name)) for name in names]
+    if all(
+        match or name in ("Z", "UTC", "GMT") for match, name in zip(written, names, strict=True)
+    ):
+        minutes = [int(f"{m[1]}1") * (60 * int(m[2]) + int(m[3] or 0)) if m else 0 for m in written]
+    elif sorted(summer) == [False, True] and _are_seasons(*sorted(names, key=len)):
+        minutes = [60 * is_summer for is_summer in summer]
+    else:
+        problem = "is in another time zone than the rows above; export the times in UTC"
+        refuse(column, zones != names[0], problem)
+        return None
+    return pd.to_timedelta(
+        zones.map(dict(zip(names, minutes, strict=True))).astype(int), unit="min"
     )
 
 
-def _times_of_day(text: pd.Series) -> pd.Series:
-    if text.iloc[0][-1] in "Mm":
-        moments = _dates("2000-01-01 " + text)
-    else:
-        text = text.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
-        text = text.str.replace(r"^(\d+:\d\d\.\d+)$", r"0:\1", regex=True)
-        moments = pd.to_timedelta(text, errors="coerce")
-    midnights = (moments.diff() < pd.Timedelta(hours=-12)).cumsum()
-    return moments + pd.to_timedelta(midnights, unit="D")
+def _are_seasons(one: str, other: str) -> bool:
+    """Whether two abbreviations name one place, as CET and CEST, or EST and EDT do."""
+    return "GMT" in (one, other) or (
+        bool(one) and re.sub("[SD]", "", one) == re.sub("[SD]", "", other)
+    )

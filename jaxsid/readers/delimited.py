@@ -1,11 +1,10 @@
 """Text tables: the first rows imply the options, and pandas reads the samples."""
 
 import csv
-import gzip
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,16 @@ import numpy as np
 import pandas as pd
 from numpy.lib import NumpyVersion
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError
-from jaxsid.readers import tokens
+from jaxsid.readers import packed, tokens
 from jaxsid.readers.layout import HEAD_ROWS, Layout, Row, columns_of, find_layout, holds_values
-from jaxsid.readers.table import Table, warn
+from jaxsid.readers.table import Hints, Table, texts, warn
 
 SPACES = " "
+# A cell that shows a wrong separator: several numbers, or one that ends in a comma.
+_TORN = re.compile(r"[-+.,\deE]+(,|( +[-+.,\deE]+)+)")
+_HEAD_SIZE, _LONGEST_LINE = 2**19, 2**21
 _MISSING_SPELLINGS = [
     "NaN",
     *(spell(cell) for cell in tokens.MISSING for spell in (str.lower, str.upper, str.title)),
@@ -28,7 +31,7 @@ _MISSING_SPELLINGS = [
 _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0" else {}
 )
-_ENCODING_ADVICE = "name its encoding, as in --encoding cp1252 or --encoding utf-16"
+ENCODING_ADVICE = "name its encoding, as in --encoding cp1252 or --encoding utf-16"
 
 
 class _Text(io.TextIOWrapper):
@@ -42,28 +45,35 @@ class _Text(io.TextIOWrapper):
         return text
 
 
-def read_delimited(
-    path: Path,
-    header: int | None,
-    expected: Callable[[str], bool],
-    decimal: str | None,
-    encoding: str | None,
-) -> Table:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as binary:
-        try:
-            file = _Text(binary, encoding=encoding or "utf-8-sig")  # type: ignore
-            return _read(file, header, expected, decimal)
-        except UnicodeError as error:
-            raise InputError(f"it is not {encoding or 'UTF-8'} text; {_ENCODING_ADVICE}") from error
+def read_delimited(path: Path, hints: Hints) -> Table:
+    with (
+        packed.gunzipped(path) if path.suffix.lower() == ".gz" else open(path, "rb") as binary,
+        _Text(binary, encoding=hints.encoding or "utf-8-sig") as file,
+    ):
+        return _read(file, hints)
 
 
-def _read(
-    file: _Text, header: int | None, expected: Callable[[str], bool], decimal: str | None
-) -> Table:
-    lines = [_without_nul(line).lstrip("\ufeff") for line in islice(file, HEAD_ROWS)]
+def _head_lines(file: _Text) -> list[str]:
+    """The first lines, and fewer of them if they are long."""
+    lines, size = [], 0
+    while len(lines) < HEAD_ROWS and (size < _HEAD_SIZE or len(lines) < 12):
+        if not (line := file.readline(_LONGEST_LINE)):
+            break
+        if len(line) == _LONGEST_LINE:
+            raise InputError(
+                f"row {len(lines) + 1} has over {_LONGEST_LINE:,} characters; "
+                "time must run down the rows"
+            )
+        lines.append(_without_nul(line).lstrip("\ufeff"))
+        size += len(line)
+    return lines
+
+
+def _read(file: _Text, hints: Hints) -> Table:
+    lines, decimal = _head_lines(file), hints.decimal
     separator = _separator(lines, decimal)
     rows = _cells(lines, separator)
+    limits.check("columns in a file", max(map(len, rows), default=0), "time must run down the rows")
     if separator == SPACES:
         rows = [_joined_labels(row) for row in rows]
         samples = [row for row in rows if holds_values(row)] or [[]]
@@ -72,11 +82,20 @@ def _read(
             names = re.split(r"\s{2,}|\t", line.strip())
             if len(rows[i]) > len(names) == len(samples[-1]) and all(map(tokens.is_word, names)):
                 rows[i] = names
-    layout = find_layout(rows, header, expected, aligned=separator == SPACES)
+    layout = find_layout(rows, hints.header, hints.expected, aligned=separator == SPACES)
     head = rows[layout.start :]
-    mark = decimal or _decimal_mark(head, separator)
+    even = [row for row in head if len(row) == len(head[-1])]
+    columns = [list(column) for column in zip(*even, strict=True)]
+    mark = decimal or _decimal_mark(columns, separator) or "."
     width = max(map(len, [layout.names, *head]))
     frame = _samples(file, layout.start, separator, mark, width)
+    if not decimal and separator != "," and _may_hide_thousands(frame):
+        # A thousands mark may first appear far down, so all the cells must speak.
+        cells = _samples(file, layout.start, separator, mark, width, dtype=object)
+        distinct = [texts(column.drop_duplicates()).tolist() for _, column in cells.items()]
+        if (shown := _decimal_mark(distinct, separator) or mark) != mark:
+            mark = shown
+            frame = _samples(file, layout.start, separator, mark, width)
     frame = _without_ending(frame, file.ending, head, separator)
     _check_overflow(frame, layout)
     blank = _blank_rows(file, frame, layout.start, separator)
@@ -87,7 +106,7 @@ def _read(
 
 def _without_nul(text: str) -> str:
     if "\0" in text:
-        raise InputError(f"it holds zero bytes; if it is undamaged text, {_ENCODING_ADVICE}")
+        raise InputError(f"it holds zero bytes; if it is undamaged text, {ENCODING_ADVICE}")
     return text
 
 
@@ -127,22 +146,37 @@ def _separator(lines: list[str], decimal: str | None) -> str:
         del split["\t"]  # as many tabs as it takes to align the columns
     most = max(map(len, [by_spaces, *split.values()]))
     for mark, rows in split.items():
-        torn = any(re.fullmatch(r"[-+.,\deE]+(,|( +[-+.,\deE]+)+)", c) for r in rows for c in r)
+        torn = any(
+            _TORN.fullmatch(c) and not tokens.MOMENT.fullmatch(c) for row in rows for c in row
+        )
         if rows and 2 * len(rows) >= most and (mark in ";|" or not torn):
             return mark
     # A single column is read as tab-separated, which keeps a name of several words whole.
     return SPACES if 2 * sum(len(row) > 1 for row in by_spaces) > len(by_spaces) else "\t"
 
 
-def _decimal_mark(head: list[Row], separator: str) -> str:
+def _decimal_mark(columns: list[Row], separator: str) -> str:
     if separator == ",":
         return "."  # a column of quoted decimal commas is settled when it is converted
     usual = ".," if separator == ";" else "."
-    for column in zip(*(row for row in head if len(row) == len(head[-1])), strict=True):
-        # Among whole numbers such as 987, 1.234 may well be the next thousand.
-        if {0, 4} <= {_decimals(cell) for cell in column if re.search(r"\d{3}", cell)}:
-            usual = ""
-    return tokens.decimal_mark((cell for row in head for cell in row), usual) or "."
+    usual = "" if any(map(tokens.mixes_sizes, columns)) else usual
+    return tokens.decimal_mark((cell for column in columns for cell in column), usual)
+
+
+def _may_hide_thousands(frame: pd.DataFrame) -> bool:
+    """Whether every fraction may be thousands, as when 999 is followed by 1.000."""
+    doubtful = False
+    for _, column in frame.items():
+        if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed"):
+            column = column.loc[column.map(lambda cell: isinstance(cell, float))].astype(float)
+        if column.dtype.kind == "f":
+            size = np.abs(column.dropna().to_numpy())
+            whole = size % 1 == 0
+            fractions = size[~whole]
+            if ((fractions < 1) | (fractions >= 1000) | (fractions.round(3) != fractions)).any():
+                return False
+            doubtful |= bool((size[whole] >= 100).any() and (size < 1000).any())
+    return doubtful
 
 
 def _rewind(file: _Text, start: int, separator: str) -> None:
@@ -151,7 +185,9 @@ def _rewind(file: _Text, start: int, separator: str) -> None:
         pass
 
 
-def _samples(file: _Text, start: int, separator: str, decimal: str, width: int) -> pd.DataFrame:
+def _samples(
+    file: _Text, start: int, separator: str, decimal: str, width: int, dtype: Any = None
+) -> pd.DataFrame:
     _rewind(file, start, separator)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
@@ -161,6 +197,7 @@ def _samples(file: _Text, start: int, separator: str, decimal: str, width: int) 
                 decimal=decimal,
                 names=range(width),
                 index_col=False,
+                dtype=dtype,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 na_values=_MISSING_SPELLINGS,

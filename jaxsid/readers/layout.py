@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jaxsid.core.errors import InputError
-from jaxsid.readers import tokens
+from jaxsid.readers import preamble, tokens
 from jaxsid.readers.table import Column
 
 HEAD_ROWS = 500
@@ -20,6 +21,7 @@ class Layout(NamedTuple):
     start: int
     names: Row
     units: Row
+    step: float | None = None
 
 
 def holds_values(row: Row) -> bool:
@@ -30,6 +32,13 @@ def find_layout(
     rows: Sequence[Row], header: int | None, expected: Callable[[str], bool], aligned: bool = False
 ) -> Layout:
     """Find the block of samples. `expected` knows likely names; `aligned` cells are never empty."""
+    layout = _names_and_start(rows, header, expected, aligned)
+    return layout._replace(step=layout.step or preamble.stated_step(rows[: layout.start]))
+
+
+def _names_and_start(
+    rows: Sequence[Row], header: int | None, expected: Callable[[str], bool], aligned: bool
+) -> Layout:
     if header:
         if header >= len(rows):
             raise InputError(f"there are no samples below row {header} (--header)")
@@ -58,8 +67,13 @@ def find_layout(
         below = range(first, rows.index(samples[-1]))
         named = [i for i in below if fits(rows[i]) and sum(map(expected, _labels(rows[i]))) > 1]
         candidates = named[:1] or candidates
-    if candidates and header is None:
-        return _below_header(rows, _best_header(rows, candidates, expected))
+    if header is None:
+        best = _best_header(rows, candidates, expected) if candidates else first
+        is_nameless = not candidates or _is_units(rows[best])
+        if best and is_nameless and _numbers_its_channels(rows[best - 1], rows[first]):
+            return _below_header(rows, best - 1)
+        if candidates:
+            return _below_header(rows, best)
     # A damaged first sample belongs to the block, where it is reported, and not to the title.
     while first and len(rows[first - 1]) >= len(rows[first]) and _may_be_sample(rows[first - 1]):
         first -= 1
@@ -73,11 +87,12 @@ def find_layout(
 
 def columns_of(frame: pd.DataFrame, layout: Layout) -> list[Column]:
     """The frame's columns with their names. Empty ones at either side need a name to stay."""
-    filled = [i for i in range(frame.shape[1]) if frame.iloc[:, i].notna().any()]
+    filled = np.flatnonzero(frame.notna().any()).tolist()
+    values = [column for _, column in frame.items()]
     names, units = dict(enumerate(layout.names)), dict(enumerate(layout.units))
     kept = filled + [i for i, name in names.items() if name and i < frame.shape[1]]
     return [
-        Column(names.get(i) or f"column{position}", frame.iloc[:, i], units.get(i, ""))
+        Column(names.get(i) or f"column{position}", values[i], units.get(i, ""), step=layout.step)
         for position, i in enumerate(range(min(kept, default=0), max(kept, default=-1) + 1), 1)
     ]
 
@@ -89,7 +104,17 @@ def _is_sample(row: Row, numeric: set[int]) -> bool:
 
 
 def _may_be_sample(row: Row) -> bool:
-    return holds_values(row) or (any(row) and all(map(tokens.is_missing, row)))
+    return holds_values(row) or _is_lost(row)
+
+
+def _is_lost(row: Row) -> bool:
+    """Whether the row is a sample that has no value at all."""
+    return any(row) and all(tokens.is_missing(cell) or tokens.is_status(cell) for cell in row)
+
+
+def _is_units(row: Row) -> bool:
+    labels = [cell for cell in _labels(row) if cell and not tokens.is_value(cell)]
+    return 2 * sum(map(tokens.is_unit, labels)) >= len(labels)
 
 
 def _labels(row: Row) -> Row:
@@ -107,7 +132,7 @@ def _best_header(
 
     def merit(index: int) -> tuple[int, bool, bool, int]:
         labels = [cell for cell in _labels(rows[index]) if cell]
-        units = index - 1 in candidates and 2 * sum(map(tokens.is_unit, labels)) >= len(labels)
+        units = index - 1 in candidates and _is_units(rows[index])
         remark = tokens.is_comment(rows[index][0]) and not units
         return sum(map(expected, labels)), not units, not remark, index
 
@@ -116,11 +141,16 @@ def _best_header(
 
 def _below_header(rows: Sequence[Row], header: int) -> Layout:
     names = [tokens.unprotect(name) for name in _labels(rows[header])]
-    start, units = header + 1, []
+    start, units, step = header + 1, [], None
     for index in range(header + 1, len(rows)):
         row = rows[index]
+        if index == header + 1 and (settings := preamble.settings_among_units(names, row)):
+            step = preamble.stated_step([[names[i], row[i]] for i in settings])
+            names, row = names[: settings[0]], row[: settings[0]]
         # "1" is the unit of a pure number.
         is_units = sum(map(tokens.is_unit, row)) and not holds_values([c for c in row if c != "1"])
+        if _is_lost(row) and re.search("[A-Za-z]", "".join(row)):  # dashes only underline
+            break
         if holds_values(row) and not (is_units and index == header + 1):
             break
         if any(map(tokens.is_word, row)):
@@ -128,7 +158,16 @@ def _below_header(rows: Sequence[Row], header: int) -> Layout:
             if index == header + 1 and (is_units or not tokens.is_comment(row[0])):
                 labels = row if row[0] == "%" else _labels(row)
                 units = [re.sub(r"^[\[(](.*)[\])]$", r"\1", cell).strip() for cell in labels]
-    return Layout(start, names, ["" if unit in ("-", "1") else unit for unit in units])
+    return Layout(start, names, ["" if unit in ("-", "1") else unit for unit in units], step)
+
+
+def _numbers_its_channels(row: Row, sample: Row) -> bool:
+    """Whether the row is an oscilloscope's header: a name for the time, then 1, 2 and so on."""
+    first, *others = [cell for cell in row if cell] or [""]
+    numbers = [int(cell) for cell in others if re.fullmatch("[0-9]{1,2}", cell)]
+    counts = len(others) + 1 == len([cell for cell in sample if cell]) and len(numbers) > 0
+    in_order = numbers == sorted(set(numbers)) and len(numbers) == sum(map(tokens.is_value, others))
+    return counts and in_order and bool(re.match(r"(?i)(t|x|time|sec\w*|sample)(\W|_|$)", first))
 
 
 def _numbers_its_columns(rows: Sequence[Row]) -> bool:

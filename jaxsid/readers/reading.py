@@ -32,12 +32,15 @@ def read(
     decimal: str | None = None,
     dayfirst: bool | None = None,
     encoding: str | None = None,
+    tag: str | int | None = None,
+    value: str | int | None = None,
+    quality: bool = True,
 ) -> Data:
     """Read a path, a pandas or Polars frame, or a list of those as several records.
 
     Args:
-        inputs, outputs: Column names, or positions from 1. Columns named `u`, `u1`, `input`, `y`,
-            `y1`, `output` and so on need neither. `inputs=[]` means forecasting.
+        inputs, outputs: Column names, or integer positions from 1. Columns named `u`, `u1`,
+            `input`, `y`, `y1`, `output` and so on need neither. `inputs=[]` means forecasting.
         sample_time: For a source without a time column.
         time: The time column, if its name does not show it. `False` or "none" ignores it.
         like: A model, `Data` or `Channels`, whose channels and sample time the source must have.
@@ -49,9 +52,13 @@ def read(
         decimal: The decimal mark, "." or ",".
         dayfirst: Whether 01/02/2024 is the first of February.
         encoding: That of a text file, if it is not UTF-8.
+        tag, value: The columns of a long table that name each row's signal and hold its value,
+            if their names and the names that you ask for do not show them.
+        quality: Whether the samples that a quality column marks as bad are missing.
     """
-    from jaxsid.readers import records, roles, sources, timing
-    from jaxsid.readers.table import reporting_on
+    from jaxsid.readers import pairing, records, reshaping, roles, sources
+    from jaxsid.readers.quality import marked
+    from jaxsid.readers.table import Hints, Table, reporting_on
 
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal is '.' or ',', not {decimal!r}")
@@ -63,30 +70,41 @@ def read(
     inputs, outputs = _listed(inputs), _listed(outputs)
     wanted = [*(inputs or ()), *(outputs or ())]
     wanted += [*channels.inputs, *channels.outputs] if channels else []
-    expected = partial(roles.is_expected, wanted=wanted)
+    hints = Hints(partial(roles.is_expected, wanted=wanted), header, sheet, decimal, encoding)
     untimed = time is False or time == "none"
 
-    def read_one(item: Any) -> Data:
-        if isinstance(item, str | os.PathLike):
-            path = Path(os.path.expanduser(item))
-            table = sources.from_file(path, expected, header, sheet, decimal, encoding)
-        else:
-            table = sources.from_frame(item, decimal)
-        if not any(len(column.values) for column in table.columns):
-            raise InputError("it holds no samples")
+    def read_run(table: Table) -> Data:
         timer = None if time is None or untimed else roles.pick(table, time)
+        if tags := reshaping.find_tags(table, wanted, tag):
+            table, timer = reshaping.pivoted(table, tags, value, timer, dayfirst, quality), None
         if channels:
             us, ys = roles.choose_like(table, channels, inputs, outputs, timer, outputs_optional)
         else:
             us, ys = roles.choose(table, inputs, outputs, timer)
-        clock = timing.clock_of(timer, table, dayfirst) if timer else None
-        if time is None:
-            clock = timing.find_clock(table, us + ys, dayfirst)
-        data = records.to_data(table, us, ys, clock, sample_time, resample, outputs_optional)
+        signals = marked(us + ys, table) if quality else us + ys
+        found = [None] * len(signals)
+        if not untimed:
+            found = pairing.clocks_of(signals, table, timer, dayfirst)
+        us, ys = signals[: len(us)], signals[len(us) :]
+        data = records.to_data(table, us, ys, found, sample_time, resample)
         data = data if decimate is None else resampling.decimate(data, decimate)
         if channels:
             return data.aligned_to(channels)
         return data.with_records(data.records, replace(data.channels, named=table.named))
+
+    def read_one(item: Any) -> Data:
+        if isinstance(item, str | os.PathLike):
+            tables = sources.from_file(Path(os.path.expanduser(item)), hints)
+        else:
+            tables = [sources.from_frame(item, decimal)]
+        if not any(len(c.values) or c.problem for table in tables for c in table.columns):
+            raise InputError("it holds no samples")
+        reshaping.check_direction(tables[0], wanted)
+        parts = [run for table in tables for run in reshaping.runs(table, dayfirst, untimed)]
+        first, *others = map(read_run, parts)
+        data = first.merge(*others)
+        _check_measured(data, outputs_optional)
+        return data
 
     items = list(source) if isinstance(source, list | tuple) else [source]
     merged = None
@@ -104,3 +122,11 @@ def _listed(columns: Columns | None) -> list[str | int] | None:
     if isinstance(columns, str | int | np.integer):
         return [] if columns == "" else [columns]
     return None if columns is None else list(columns)
+
+
+def _check_measured(data: Data, outputs_optional: bool) -> None:
+    absent = [np.r_[np.isnan(u).all(axis=0), np.isnan(y).all(axis=0)] for u, y in data.records]
+    needed = data.inputs + (() if outputs_optional else data.outputs)
+    for name, is_empty in zip(needed, np.all(absent, axis=0), strict=False):
+        if is_empty:
+            raise InputError(f"column {name!r} holds no samples")

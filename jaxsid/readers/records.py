@@ -1,93 +1,175 @@
 """The chosen columns as `Data`: checked for rows of totals, and split at the gaps in time."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxsid.core.errors import InputError
-from jaxsid.readers import timing
-from jaxsid.readers.table import Column, Table, numbers, refuse, warn
+from jaxsid.readers import alignment, clocks, timing
+from jaxsid.readers.ordering import Log, in_order
+from jaxsid.readers.table import Clock, Column, Table, is_text, refuse, warn, without
+from jaxsid.readers.values import samples_of
 from jaxsid.records import resampling
 from jaxsid.records.data import SAMPLE_TIME_TOLERANCE, Data
 
 _TOTAL = r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg)\b"
 
 
+class _Parts(NamedTuple):
+    """A table of samples for each record. `times` is there if they are still to be resampled."""
+
+    samples: list[np.ndarray]
+    step: float | None
+    times: list[np.ndarray] | None = None
+
+
 def to_data(
     table: Table,
     us: list[Column],
     ys: list[Column],
-    clock: timing.Clock | None,
+    found: list[Clock | None],
     sample_time: float | None,
     resample: float | None,
-    outputs_optional: bool,
 ) -> Data:
+    """`found` holds each signal's clock, if it has one."""
     signals = us + ys
-    _check_columns(signals + ([clock.column] if clock else []))
+    names = [column.name for column in signals]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"the name {twice[0]!r} is taken twice; each channel needs its own")
     _check_labels(table)
-    samples = np.column_stack([numbers(column, table) for column in signals])
-    for column, missing in zip(signals, np.isnan(samples.T), strict=True):
-        if missing.all() and (column in us or not outputs_optional):
-            raise InputError(f"column {column.name!r} holds no samples")
-    _check_sums(samples, signals[0])
-
-    step = timing.stated_sample_time(table)
-    breaks, timed = np.array([], int), clock is not None and not clock.is_counter
-    if clock:
-        clock, samples = _without_untimed_rows(clock, samples)
-        measured, breaks = timing.sampling(clock, resample if timed else None)
-        step = measured if timed else step
-    elif table.skipped_rows:
-        warn(
-            f"{len(table.skipped_rows)} blank row(s) skipped, from row {table.skipped_rows[0]}; "
-            "if they stand for lost samples or a new experiment, write NaN in their cells"
-        )
-    if timed and step and sample_time and abs(step / sample_time - 1) > SAMPLE_TIME_TOLERANCE:
+    values = [samples_of(column, table) for column in signals]
+    stated = clocks.stated_steps(signals, table)
+    own = _own_clocks(signals, found, stated, len(us))
+    if own:
+        logs = [
+            Log(clock, samples[:, None], int(i < len(us))).take(column.values.notna().to_numpy())
+            for i, (column, clock, samples) in enumerate(zip(signals, own, values, strict=True))
+        ]
+        parts = _Parts(*alignment.aligned(in_order(logs, bool(resample)), names, resample))
+        if len(parts.samples) > 1:
+            warn(f"breaks in the log make {len(parts.samples)} records")
+    else:
+        clock = next(filter(None, found), None)
+        parts = _by_row(table, signals, values, len(us), clock, resample)
+    timed = parts.step if parts.times or not (own and resample) else None
+    if timed and sample_time and abs(timed / sample_time - 1) > SAMPLE_TIME_TOLERANCE:
         raise InputError(
-            f"the time steps by {step:g}, not by --sample-time {sample_time:g}; "
+            f"the time steps by {timed:g}, not by --sample-time {sample_time:g}; "
             "leave that out, change the rate with --resample, or give --time none"
         )
-
-    parts = np.split(samples, breaks)
-    u, y = [part[:, : len(us)] for part in parts], [part[:, len(us) :] for part in parts]
+    step = parts.step or (None if parts.times else next(filter(None, stated), None))
+    u, y = ([part[:, at] for part in parts.samples] for at in np.s_[: len(us), len(us) :])
     data = Data(
-        u=u if len(breaks) else u[0],
-        y=y if len(breaks) else y[0],
-        sample_time=step if sample_time is None else sample_time,
-        inputs=[column.name for column in us],
-        outputs=[column.name for column in ys],
+        u=u if len(u) > 1 else u[0],
+        y=y if len(y) > 1 else y[0],
+        sample_time=step if sample_time is None or (own and resample) else sample_time,
+        inputs=names[: len(us)],
+        outputs=names[len(us) :],
         units={column.name: column.unit for column in signals if column.unit},
     )
-    if clock and len(breaks):
-        row = clock.column.values.index[breaks[0]]
-        warn(f"gaps in {clock.column.name!r}, from row {row}, make {len(parts)} records")
-    if resample is None:
+    if resample is None or own:
         return data
-    if clock and timed:
-        return resampling.resample_from(data, np.split(clock.times, breaks), resample)
+    if parts.times:
+        return resampling.resample_from(data, parts.times, resample, hold=parts.step is None)
     return resampling.resample(data, resample)
 
 
-def _check_columns(columns: list[Column]) -> None:
-    for column in columns:
-        if len(column.values) != len(columns[0].values):
-            raise InputError(
-                f"{columns[0].name!r} has {len(columns[0].values)} samples "
-                f"and {column.name!r} has {len(column.values)}"
+def _own_clocks(
+    signals: list[Column], found: list[Clock | None], stated: list[float | None], inputs: int
+) -> list[Clock]:
+    """A clock for each signal if they cannot be paired by row, and else none."""
+    timed = [clock for clock in found if clock and clock.kind != "count"]
+    grids = {(step, column.start) for column, step in zip(signals, stated, strict=True) if step}
+    if all(_same(timed[0], clock) for clock in timed) and (timed or len(grids) < 2):
+        if not timed or not _logged_apart(signals, inputs, timed[0]):
+            return []
+        return [timed[0]] * len(signals)
+    own = []
+    for column, clock, step in zip(signals, found, stated, strict=True):
+        rows = column.values.index
+        if clock and clock.kind != "count":
+            own.append(clock)
+        elif step or column.values.isna().all():
+            own.append(Clock(column, rows, column.start + (step or 1) * np.arange(len(rows))))
+        else:
+            raise InputError(f"{column.name!r} has no time, though other signals have their own")
+    if len({clock.kind in ("wall", "universal") for clock in timed}) > 1:
+        raise InputError("some signals have dates and some have elapsed time; give all the same")
+    return own
+
+
+def _same(one: Clock, other: Clock) -> bool:
+    return one is other or (
+        one.origin == other.origin and np.array_equal(one.times, other.times, equal_nan=True)
+    )
+
+
+def _logged_apart(signals: list[Column], inputs: int, clock: Clock) -> bool:
+    """Whether rows are written when some signal changes, with the other cells left empty."""
+    if any(len(column.values) != len(clock.times) for column in signals):
+        return False
+    filled = [column.values.notna().to_numpy() for column in signals]
+    sparse = [
+        column.name
+        for column, rows in zip(signals[:inputs], filled, strict=False)
+        if 2 * rows.sum() < len(rows) and 2 * np.sum(rows[:-1] & ~rows[1:]) > rows.sum()
+    ]
+    for name in sparse:
+        warn(f"{name!r} is mostly empty, as if logged on change; each value holds until the next")
+    if sparse or not any(0 < rows.mean() < 0.75 for rows in filled):
+        return bool(sparse)
+    return timing.even_step(np.unique(clock.times[~np.isnan(clock.times)])) is None
+
+
+def _by_row(
+    table: Table,
+    signals: list[Column],
+    values: list[np.ndarray],
+    inputs: int,
+    clock: Clock | None,
+    resample: float | None,
+) -> _Parts:
+    sizes = [(column.name, len(column.values)) for column in signals]
+    for name, size in sizes + ([(clock.column.name, len(clock.times))] if clock else []):
+        if size != sizes[0][1]:
+            raise InputError(f"{sizes[0][0]!r} has {sizes[0][1]} samples and {name!r} has {size}")
+    samples = np.column_stack(values)
+    _check_sums(samples, signals[0])
+    rows = slice(-1 if _ends_empty(table, signals, clock) else None)
+    if clock is None:
+        if blank := table.skipped_rows:
+            warn(
+                f"{len(blank)} blank row(s) skipped, from row {blank[0]}; "
+                "if they stand for lost samples or a new experiment, write NaN in their cells"
             )
-    names = [column.name for column in columns]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"the name {twice[0]!r} is taken twice; each channel needs its own")
+        return _Parts([samples[rows]], None)
+    ((clock, samples, _),) = in_order([Log(clock, samples, inputs).take(rows)], bool(resample))
+    is_count = clock.kind == "count"
+    step, breaks = timing.sampling(clock, None if is_count else resample)
+    if len(breaks):
+        row = clock.rows[breaks[0]]
+        warn(f"gaps in {clock.column.name!r}, from row {row}, make {len(breaks) + 1} records")
+    if is_count:
+        return _Parts(np.split(samples, breaks), None)
+    return _Parts(np.split(samples, breaks), step, np.split(clock.times, breaks))
+
+
+def _ends_empty(table: Table, signals: list[Column], clock: Clock | None) -> bool:
+    """Whether the last row alone has a time and nothing else: the logger stopped within it."""
+    if clock is None or len(clock.times) < 3 or clock.shuffled:
+        return False
+    last, above = ([pd.isna(c.values.iloc[row]) for c in signals] for row in (-1, -2))
+    return all(last) and not any(above) and len(without(signals, table.columns)) == 0
 
 
 def _check_labels(table: Table) -> None:
     """A totals row may carry its label in a column that is not read."""
-    for column in table.columns:
-        if column.values.dtype.kind == "O":
-            last = column.values.iloc[-50:].astype(str)
-            # A word that recurs is a logger's mode, not a label.
-            labels = last.str.match(_TOTAL, na=False) & ~last.duplicated(keep=False)
-            refuse(column, labels.iloc[1:].iloc[-5:], "marks a totals row; remove it")
+    for column in filter(is_text, table.columns):
+        last = column.values.iloc[-50:].astype(str)
+        # A word that recurs is a logger's mode, not a label.
+        labels = last.str.match(_TOTAL, na=False) & ~last.duplicated(keep=False)
+        refuse(column, labels.iloc[1:].iloc[-5:], "marks a totals row; remove it")
 
 
 def _check_sums(samples: np.ndarray, column: Column) -> None:
@@ -102,19 +184,3 @@ def _check_sums(samples: np.ndarray, column: Column) -> None:
         raise InputError(
             f"row {column.values.index[-1]} holds the totals of the columns; remove it"
         )
-
-
-def _without_untimed_rows(
-    clock: timing.Clock, samples: np.ndarray
-) -> tuple[timing.Clock, np.ndarray]:
-    """Empty rows go, since the time tells whether a sample was lost there."""
-    untimed, column = np.isnan(clock.times), clock.column
-    if not untimed.any():
-        return clock, samples
-    if len(rows := column.values.index[untimed & ~np.isnan(samples).all(axis=1)]):
-        raise InputError(
-            f"row {rows[0]}, column {column.name!r} is empty; fill it in or remove the row, "
-            "or ignore the time column with --time none"
-        )
-    column = replace(column, values=column.values.loc[~untimed])
-    return clock._replace(column=column, times=clock.times[~untimed]), samples[~untimed]

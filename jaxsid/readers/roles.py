@@ -3,53 +3,73 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from jaxsid.core.errors import InputError
-from jaxsid.readers import timing
-from jaxsid.readers.table import Column, Table, holds_numbers, without
+from jaxsid.core.errors import InputError, listing
+from jaxsid.readers import clocks, quality
+from jaxsid.readers.table import Column, Table, is_text, is_unnamed, warn, without
 from jaxsid.readers.tokens import split_unit
+from jaxsid.readers.values import holds_numbers, holds_states
 from jaxsid.records.data import Channels, find_channels, name_key
 
 Picks = Sequence[str | int]
 _INPUT = re.compile(r"(u|inputs?)[ _]?\d*")
 _OUTPUT = re.compile(r"(y|outputs?)[ _]?\d*")
+_REMARK = re.compile(r"(comment|note|remark|description|annotation|event|label|unit)s?")
 
 
-def _bare(name: str) -> str:
+class NameOrPosition(str):
+    """A number typed on the command line, where nothing shows which of the two it is."""
+
+
+@lru_cache(maxsize=2**16)
+def bare(name: str) -> str:
     return name_key(split_unit(name)[0])
+
+
+def is_usual_output(name: str) -> bool:
+    return bool(_OUTPUT.fullmatch(bare(name)))
 
 
 def is_expected(heading: str, wanted: Picks) -> bool:
     """Whether a cell is a name that we look for, which marks its row as the header."""
-    key = _bare(heading)
-    usual = _INPUT.fullmatch(key) or _OUTPUT.fullmatch(key) or timing.is_time_name(heading)
-    return bool(usual) or key in (_bare(str(name)) for name in wanted)
+    key = bare(heading)
+    usual = _INPUT.fullmatch(key) or _OUTPUT.fullmatch(key) or clocks.is_time_name(heading)
+    return bool(usual) or key in (bare(name) for name in wanted if isinstance(name, str))
 
 
 def pick(table: Table, wanted: str | int) -> Column:
     """A column by its heading, by that without its unit, or by its position from 1."""
     name, headings = str(wanted), [column.name for column in table.columns]
-    if name_key(name) not in map(name_key, headings):
-        if name.strip().isdecimal():
-            if not 1 <= int(name) <= len(headings):
-                raise InputError(f"there is no column {name}; they count from 1 to {len(headings)}")
-            return table.columns[int(name) - 1]
-        if name_key(name) in map(_bare, headings):
-            bare = [split_unit(heading)[0] for heading in headings]
-            return _unit_apart(table.columns[find_channels([name], bare, "column")[0]])
-    return table.columns[find_channels([name], headings, "column")[0]]
+    is_heading = isinstance(wanted, str) and name_key(name) in map(name_key, headings)
+    if not is_heading and (not isinstance(wanted, str) or name.strip().isdecimal()):
+        if not name.strip().isdecimal() or not 1 <= int(name) <= len(headings):
+            raise InputError(f"there is no column {name}; they count from 1 to {len(headings)}")
+        return table.columns[int(name) - 1]
+    if not is_heading and name_key(name) in map(bare, headings):
+        stems = [split_unit(heading)[0] for heading in headings]
+        return _unit_apart(table.columns[find_channels([name], stems, "column")[0]])
+    place = find_channels([name], headings, "column")[0]
+    if isinstance(wanted, NameOrPosition) and int(name) - 1 in set(range(len(headings))) - {place}:
+        raise InputError(
+            f"{name} may be the column named {name!r}, at position {place + 1}, or the one at "
+            f"position {name}, named {headings[int(name) - 1]!r}; "
+            f"write name={name} or position={name}"
+        )
+    return table.columns[place]
 
 
 def _unit_apart(column: Column) -> Column:
     name, unit = split_unit(column.name)
-    return Column(name, column.values, column.unit or unit)
+    return replace(column, name=name, unit=column.unit or unit)
 
 
 def _has(table: Table, name: str) -> bool:
-    return any(name_key(name) in (name_key(c.name), _bare(c.name)) for c in table.columns)
+    key = name_key(name)
+    return any(key in (bare(c.name), name_key(c.name)) for c in table.columns)
 
 
 def choose(
@@ -58,30 +78,65 @@ def choose(
     """The input and output columns. What is not given follows from the names, or is asked for."""
     us, ys = ([pick(table, name) for name in names or ()] for names in (inputs, outputs))
     free = without(table.columns, us + ys + ([time] if time else []))
-    named_u = [_unit_apart(c) for c in free if _INPUT.fullmatch(_bare(c.name))]
-    named_y = [_unit_apart(c) for c in free if _OUTPUT.fullmatch(_bare(c.name))]
+    named_u = [_unit_apart(c) for c in free if _INPUT.fullmatch(bare(c.name))]
+    named_y = [_unit_apart(c) for c in free if _OUTPUT.fullmatch(bare(c.name))]
     us, ys = named_u if inputs is None else us, named_y if outputs is None else ys
     if ys and (us or inputs is not None):
         return us, ys
-    rest = [
+    others = [
         column
         for column in without(free, named_u + named_y)
-        if column.values.count() > 1 and holds_numbers(column)
-        if not timing.is_bookkeeping(column, table)
+        if not clocks.is_bookkeeping(column, table) and not quality.is_quality(column)
     ]
-    if ys and not rest:
-        return [], ys
+    rest = [column for column in others if _is_signal(column)]
+    unread = [c for c in without(others, rest) if _may_be_signal(c)] if inputs is None else []
     # One signal is left for the one open role. A ramp may be a counter, so it is not taken.
-    if len(rest) == 1:
-        if outputs and not timing.rises(rest[0], table):
-            return rest, ys
-        if outputs is None and not ys and (not us or (inputs and not timing.rises(rest[0], table))):
-            return us, rest
-    listed = ", ".join(repr(column.name) for column in table.columns) or "none"
+    if len(rest) == 1 and outputs and not clocks.rises(rest[0], table):
+        if unread:
+            warn(f"{_account(unread)}; {rest[0].name!r} was taken as the only input (see --inputs)")
+        return rest, ys
+    needs_output = len(rest) == 1 and outputs is None and not ys
+    if needs_output and (not us or (inputs and not clocks.rises(rest[0], table))):
+        ys, rest = rest, []
+    if ys and not rest and not unread:
+        return us, ys
+    if not ys and not rest and any(column.problem for column in others):
+        raise InputError(_account([column for column in others if column.problem]))
+    if ys and not rest:
+        raise InputError(
+            f"{_account(unread)}; correct it if it is an input, or give an empty --inputs to "
+            "forecast without one"
+        )
     raise InputError(
-        f"cannot tell the inputs and outputs among the columns {listed}; give their names or "
+        "cannot tell the inputs and outputs among the columns "
+        f"{listing([column.name for column in table.columns])}; give their names or "
         "positions with --inputs and --outputs (an empty --inputs means that there are none)"
     )
+
+
+def _is_signal(column: Column) -> bool:
+    if holds_states(column):
+        return column.values.nunique() > 1
+    return holds_numbers(column) and column.values.count() > (0 if column.clock else 1)
+
+
+def _may_be_signal(column: Column) -> bool:
+    """Whether a column that cannot be read could be an input, and is no label or remark."""
+    if column.problem or _REMARK.fullmatch(bare(column.name)):
+        return bool(column.problem)
+    if not column.values.count():
+        return len(column.values) > 1 and not is_unnamed(column)
+    if is_text(column) and len(column.values) > 1 and holds_states(column):
+        return True
+    return column.values.astype(str).nunique() > 1 and column.values.count() > 1
+
+
+def _account(unread: list[Column]) -> str:
+    first = unread[0]
+    cells = first.values.dropna()
+    held = f"holds {str(cells.iloc[0])[:30]!r} and the like" if len(cells) else "is empty"
+    more = f" (and {len(unread) - 1} more cannot be read)" if len(unread) > 1 else ""
+    return f"column {first.name!r} {first.problem or f'{held}, which is no signal'}{more}"
 
 
 def choose_like(
@@ -105,8 +160,9 @@ def choose_like(
             raise InputError(f"there is no column named {absent!r}, and {error}") from error
     else:
         us = [pick(table, name) for name in (like.inputs if inputs is None else inputs)]
-        longest = max((column.values for column in us or table.columns), key=len)
-        empty = Column("", pd.Series(np.nan, longest.index))
+        longest = max(us or table.columns, key=lambda column: len(column.values))
+        nothing = pd.Series(np.nan, longest.values.index)
+        empty = Column("", nothing, group=longest.group, clock=longest.clock)
         ys = [
             empty
             if outputs is None and outputs_optional and not _has(table, str(name))

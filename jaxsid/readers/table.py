@@ -1,11 +1,12 @@
-"""Columns as they were found in a source, and their conversion to numbers."""
+"""Columns as they were found in a source, and messages about them."""
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,38 @@ from jaxsid.readers import tokens
 _prefix = ContextVar("prefix", default="")
 
 
+class Hints(NamedTuple):
+    """What the user said about a source. `expected` knows the names that mark a header."""
+
+    expected: Callable[[str], bool]
+    header: int | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+class Clock(NamedTuple):
+    """The time of some `rows` of a column, counted from `origin`, which is in nanoseconds.
+
+    A count shows gaps but no sample time. Wall time may change for the summer, and a time of day
+    wraps at midnight. The rows of a `shuffled` clock may come in any order.
+    """
+
+    column: "Column"
+    rows: pd.Index
+    times: np.ndarray
+    kind: Literal["count", "elapsed", "time of day", "wall", "universal"] = "elapsed"
+    origin: int = 0
+    shuffled: bool = False
+
+    def take(self, positions: Any) -> "Clock":
+        return self._replace(rows=self.rows[positions], times=self.times[positions])
+
+    def refuse_step(self, wrong: np.ndarray, problem: str) -> None:
+        """Name the row that ends the first step for which `wrong` is true, if there is one."""
+        refuse(self.column, pd.Series(wrong, self.rows[1:]), problem)
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """`values` is indexed by the row numbers that the user sees, which count from 1."""
@@ -23,6 +56,13 @@ class Column:
     name: str
     values: pd.Series
     unit: str = ""
+    group: str = ""  # the structure that holds it, as a prefix such as "run.signals."
+    step: float | None = None  # the sample time and the start that a header states
+    start: float = 0.0
+    clock: Clock | None = None  # its own times, where the source pairs them with its values
+    bad: np.ndarray | None = None  # the rows that a quality column marks
+    problem: str = ""  # why it cannot be read
+    is_key: bool = False  # it tells runs apart, and is no signal
 
 
 @dataclass(frozen=True)
@@ -36,6 +76,12 @@ class Table:
     skipped_rows: list[int] = field(default_factory=list)
 
 
+def numbered(name: str, values: Any, **others: Any) -> Column:
+    """A column whose rows count from 1."""
+    series = pd.Series(values, copy=False).set_axis(pd.RangeIndex(1, len(values) + 1))
+    return Column(name, series, **others)
+
+
 @contextmanager
 def reporting_on(prefix: str) -> Iterator[None]:
     """Put a source's name before the errors and warnings about it."""
@@ -44,6 +90,8 @@ def reporting_on(prefix: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{prefix}{error}") from error.__cause__
+    except MemoryError:
+        raise InputError(f"{prefix}it does not fit in memory; read it in parts") from None
     finally:
         _prefix.reset(token)
 
@@ -54,23 +102,35 @@ def warn(message: str) -> None:
 
 def without(columns: Sequence[Column], taken: Sequence[Column]) -> list[Column]:
     """The columns that are not `taken`, under any name."""
-    return [c for c in columns if all(c.values is not other.values for other in taken)]
+    gone = {id(column.values) for column in taken}
+    return [column for column in columns if id(column.values) not in gone]
+
+
+def is_unnamed(column: Column) -> bool:
+    return bool(re.fullmatch(r"column\d+|Unnamed: \d+", column.name))
+
+
+def is_text(column: Column) -> bool:
+    return column.values.dtype.kind == "O"
 
 
 def texts(values: pd.Series) -> pd.Series:
     """The cells that are not missing, as text without surrounding spaces."""
-    text = values.dropna().astype(str).str.strip()
+    text = values.dropna().astype(str).astype(object).str.strip()
     return text.loc[~text.str.lower().isin(tokens.MISSING)]
 
 
+def first_values(column: Column, count: int) -> pd.Series:
+    """The first cells that are not empty. A full column is not searched to its end."""
+    first = column.values.iloc[: 4 * count].dropna()
+    return (first if len(first) >= count else column.values.dropna()).iloc[:count]
+
+
 def mostly(column: Column, pattern: re.Pattern[str]) -> bool:
-    """Whether most of the column's first cells match."""
-    first = texts(column.values.dropna().iloc[:50])
+    """Whether most of the column's first cells match, leaving out status words."""
+    first = [str(cell).strip() for cell in first_values(column, 50)]
+    first = [cell for cell in first if not tokens.is_missing(cell) and not tokens.is_status(cell)]
     return 2 * sum(bool(pattern.fullmatch(cell)) for cell in first) > len(first)
-
-
-def holds_numbers(column: Column) -> bool:
-    return column.values.dtype.kind == "b" or mostly(column, tokens.NUMBER)
 
 
 def refuse(column: Column, wrong: pd.Series, problem: str) -> None:
@@ -79,39 +139,3 @@ def refuse(column: Column, wrong: pd.Series, problem: str) -> None:
         row = wrong.idxmax()
         cell = str(column.values.loc[row]).strip()[:60]
         raise InputError(f"row {row}, column {column.name!r}: {cell!r} {problem}")
-
-
-def numbers(column: Column, table: Table) -> np.ndarray:
-    """The column as float64, with NaN for missing samples."""
-    values = column.values
-    if values.dtype.kind in "cmM":
-        raise InputError(f"column {column.name!r} holds {values.dtype}, not real numbers")
-    if values.dtype.kind not in "biuf":
-        values = _parsed(column, table)
-    result = values.to_numpy(dtype=float, na_value=np.nan)
-    infinite = pd.Series(np.isinf(result), values.index)
-    refuse(column, infinite, "is infinite; empty the cell if the sample is missing")
-    return result
-
-
-def _parsed(column: Column, table: Table) -> pd.Series:
-    """The slow way, for a column in which the reader met something other than plain numbers."""
-    values = column.values.astype(object)
-    parsed = values.map(lambda cell: isinstance(cell, int | float | np.number)).astype(bool)
-    text = texts(values.loc[~parsed]).replace({r"(?i)^true$": "1", r"(?i)^false$": "0"}, regex=True)
-    stray = ~text.map(tokens.NUMBER.fullmatch).astype(bool)
-    refuse(column, stray, "is not a number; correct it, or empty the cell if it is missing")
-    try:
-        mark = table.decimal or tokens.decimal_mark(text, table.usual_decimal) or "."
-    except InputError as error:
-        raise InputError(f"column {column.name!r}: {error}") from error
-    groups = "[" + tokens.GROUP_MARKS + ".,".replace(mark, "") + "]"
-    text = text.str.replace("−", "-").str.replace("[dD]", "e", regex=True)
-    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:{groups}[0-9]{{3}})+"
-    valid = text.str.fullmatch(rf"(?i)[-+]?(?:(?:{whole})(?:[{mark}][0-9]*)?(?:e.+)?|inf.*)")
-    refuse(column, ~valid, f"is not a number with the decimal mark {mark!r} (see --decimal)")
-    plain = text.str.replace(groups, "", regex=True).str.replace(",", ".")
-    result = values.where(parsed).astype(float)
-    # NumPy rounds correctly; pandas.to_numeric does not always.
-    result.loc[plain.index] = plain.to_numpy(dtype=object).astype(float)
-    return result

@@ -16,15 +16,58 @@ NUMBER = re.compile(
     rf"[-+−]?(?:(?:\d+(?:[.,{GROUP_MARKS}]\d{{3}})*(?:\.\d*|,\d+)?|[.,]\d+)"
     r"(?:[eEdD][-+−]?\d+)?|(?i:inf|infinity))"
 )
-CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
-DATE = (
-    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d{4}-\d\d"
-    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4})"
+# What a historian writes in place of a value, or beside it as its quality.
+_STATUS = re.compile(
+    r"(?i)(?:\[-?\d+\] ?)?(?:(?:bad|uncertain|questionable|doubtful|suspect|invalid)(?:[\W_].*)?"
+    r"|no[ _]?(?:good data.*|data|sample|result|value)|(?:i/o )?time ?out|(?:intf )?shut ?down"
+    r"|intf shut|pt created|scan off|configure|(?:comm?s? |calc |sensor )?fail(?:ed|ure)?"
+    r"|(?:arc )?off-?line|(?:over|under|out of) ?(?:range|flow)|out of serv(?:ice)?|unit down"
+    r"|not connect(?:ed)?|tag not found|unavailable|unknown|missing|stale|-{2,}|\?+|\*{2,})"
 )
-MOMENT = re.compile(rf"{CLOCK}|{DATE}(?:(?:T|,? +){CLOCK} ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?")
+STATES = {
+    word: level
+    for level, spellings in enumerate(
+        [
+            "off closed close shut false no stopped stop inactive disabled",
+            "on open opened true yes running run started start active enabled",
+        ]
+    )
+    for word in spellings.split()
+}
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?i:[a-z]{0,6})\.?"
+_WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? +)?"
+HALF_DAY = r"[AaPp]\.? ?[Mm]\.?"
+ZONE = r"(?:Z|UTC|GMT)?[-+]\d\d?(?::?\d\d)?(?:\[\S+\]| [A-Z]{2,5})?|Z|[A-Z]{2,5}|[A-Z][a-z]+/\S+"
+CLOCK = rf"\d+:\d\d(?::\d\d)?(?:[.,:]\d+)?(?:\s?{HALF_DAY})?"
+DATE = (
+    rf"{_WEEKDAY}(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d{{4}}-\d\d"
+    rf"|(?:\d\d?[-/. ]{{0,2}})?{_MONTH}[-/, ]{{0,2}}\d{{2,4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?"
+    rf"|{_MONTH}[-/ ]+\d\d?(?:,? +\d{{4}}|[-/]\d{{4}})?|\d{{4}}-?Q[1-4])"
+)
+# A time of day with no colons, which only a date before it makes plain.
+COMPACT_CLOCK = r"(\d\d)[-.]?(\d\d)(?:[-.]?(\d\d))?"
+MOMENT = re.compile(
+    rf"(?:{DATE}|\d{{8}})(?:[T_:-]|,? +(?:at )?)(?:{CLOCK}|{COMPACT_CLOCK}(?:\.\d+)?)"
+    rf"(?: ?(?:{ZONE}))?(?: \d{{4}})?"
+    rf"|{DATE}(?:/{DATE})?|-?{CLOCK}(?: ?(?:{ZONE}))?(?:,? {DATE})?|-?\d+ days?(?:,? \+?{CLOCK})?"
+)
+SECONDS_IN = {
+    unit: seconds
+    for units, seconds in {
+        "ns": 1e-9,
+        "us µs μs micros microseconds": 1e-6,
+        "ms msec millis milliseconds": 1e-3,
+        "s sec secs second seconds": 1.0,
+        "min mins minute minutes": 60.0,
+        "h hr hrs hour hours": 3600.0,
+        "d day days": 86400.0,
+    }.items()
+    for unit in units.split()
+}
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _UNIT = re.compile(
-    r"[\[(].*[\])]|.*[/%°^²³].*|-|deg ?[CF]?|sec|min|h|rpm|psi|ppm|pu|[CFK]|counts?|volts?"
+    r"[\[(].*[\])]|.*[/%°^²³].*|-|deg ?[CF]?|sec|min|h|rpm|psi|ppm|pu|[CFK]|counts?"
+    r"|(?i:volts?|seconds?|amperes?|amps?|watts?|sequence)"
     r"|[nuµμmckM]?(?:s|m|g|V|A|W|N|Nm|Pa|Hz|bar|rad|[lL]|J|Wh|[Oo]hm)"
 )
 
@@ -36,6 +79,10 @@ def is_missing(cell: str) -> bool:
 def is_value(cell: str) -> bool:
     """Whether the cell holds a number, a date or a time of day."""
     return bool(NUMBER.fullmatch(cell) or MOMENT.fullmatch(cell))
+
+
+def is_status(cell: str) -> bool:
+    return bool(_STATUS.fullmatch(cell))
 
 
 def is_word(cell: str) -> bool:
@@ -57,6 +104,12 @@ def split_unit(heading: str) -> tuple[str, str]:
     return heading, ""
 
 
+def words(name: str) -> frozenset[str]:
+    """The words and numbers in a name: `valve2Time` has valve, 2 and time."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"\[.*?\]", "", name))
+    return frozenset(re.findall(r"\d+|[^\W\d_]+", spaced.lower()))
+
+
 def protect(name: str) -> str:
     """The name, behind an apostrophe if it could pass for a formula, a value or a comment."""
     risky = name.lstrip().startswith(tuple("=+-@'#%/")) or not is_word(name.strip())
@@ -65,6 +118,13 @@ def protect(name: str) -> str:
 
 def unprotect(heading: str) -> str:
     return heading[1:] if protect(heading[1:]) == heading else heading
+
+
+def mixes_sizes(cells: Iterable[str]) -> bool:
+    """Whether 1.234 stands among whole numbers such as 987, and may well be the next thousand."""
+    found = [cell.lstrip("+-") for cell in cells]
+    whole = any(len(cell) > 2 and cell.isdecimal() for cell in found)
+    return whole and any(map(_THOUSANDS_OR_DECIMALS.fullmatch, found))
 
 
 def decimal_mark(cells: Iterable[str], usual: str) -> str:

@@ -289,7 +289,7 @@ def test_files_that_cannot_be_read(tmp_path):
         "uneven.npz": "'u' has 3 samples and 'y' has 4",
         "empty.xlsx": "cannot read",
         "empty.mat": "cannot read",
-        "old.xls": "save it as",
+        "old.ods": "save it as",
     }.items():
         with pytest.raises(InputError, match=message):
             read(tmp_path / name)

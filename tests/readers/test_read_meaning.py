@@ -108,10 +108,10 @@ def test_a_frames_index_can_be_its_time():
     assert read(table).sample_time == 5
 
 
-def test_a_spreadsheets_serial_dates_are_pointed_out():
+def test_a_spreadsheets_serial_dates_are_read_and_pointed_out():
     table = frame("u y", time=45352 + np.arange(9) / 1440)
     with pytest.warns(DataWarning, match="in days"):
-        read(table)
+        assert read(table).sample_time == 60
     assert read(table.rename(columns={"time": "time [d]"})).sample_time == 60
 
 
