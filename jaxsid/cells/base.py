@@ -71,6 +71,19 @@ class Cell(eqx.Module):
         return 0
 
     @property
+    def estimates_state(self) -> bool:
+        """Whether training fits each record's initial state by default, in place of a warm-up."""
+        return False
+
+    @property
+    def like_sized(self) -> bool:
+        """Whether all parameters are of about unit size, as a network's weights are.
+
+        Training can then hold back those of little effect. Otherwise it ignores their units.
+        """
+        return False
+
+    @property
     def family(self) -> str:
         return type(self).__name__
 
@@ -99,3 +112,28 @@ class Cell(eqx.Module):
     def trimmed(self) -> tuple[Self, Bool[np.ndarray, " regressors"] | None]:
         """The cell without padding, and the regressors that it still takes (None for all)."""
         return self, None
+
+
+class ObservedCell(Cell):
+    """A cell whose errors correct its state. Training fits that apart, since free run has none."""
+
+    @abc.abstractmethod
+    def correcting(self) -> Any:
+        """Like `trainable`: what acts only on the errors."""
+
+    @abc.abstractmethod
+    def observers(self) -> list[Self]:
+        """Steady versions of the cell that differ in what is `correcting`, to start from."""
+
+    @property
+    @abc.abstractmethod
+    def is_steady(self) -> Bool[Any, ""]:
+        """Whether the corrections leave the cell as stable as it is without them."""
+
+    @abc.abstractmethod
+    def with_prior(self, mean: Any, covariance: Any, noise: Any) -> Self:
+        """The cell told its states' spread in training, and its one-step errors' variance."""
+
+    @property
+    def estimates_state(self) -> bool:
+        return True

@@ -45,6 +45,10 @@ class MLP(Cell):
         return y if self.linear is None else y + self.linear @ x
 
     @property
+    def like_sized(self) -> bool:
+        return True
+
+    @property
     def family(self) -> str:
         return "mlp"
 

@@ -94,6 +94,10 @@ class RBF(Cell):
         return total if self.linear is None else total + _product(self.linear, x)
 
     @property
+    def like_sized(self) -> bool:
+        return True
+
+    @property
     def family(self) -> str:
         return "rbf"
 

@@ -35,6 +35,10 @@ class RMLP(Cell):
         return sum(len(links) for links in self.links)
 
     @property
+    def like_sized(self) -> bool:
+        return True
+
+    @property
     def family(self) -> str:
         return "rmlp"
 

@@ -1,6 +1,8 @@
 """A linear state-space model plus a network, with an observer."""
 
-from collections.abc import Callable
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,12 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
+from jaxsid.cells.base import Hidden, ObservedCell, Outputs, RegressorVector
 from jaxsid.cells.mlp import Layer, activation
 from jaxsid.core.precision import array_module, pad_axis
 
 # While the state is uncertain a linearisation is too, so the filter trusts each sample less.
 _UNDERWEIGHTING = 0.1
+# A new record may start further out than the training records went.
+_PRIOR_WIDENING = 2.0
+# Process noise, as a part of the states' motion, over measurement noise.
+_NOISE_RATIOS = (1.0, 1e4, 1e9)
 
 
 class Prior(eqx.Module):
@@ -26,7 +32,7 @@ class Prior(eqx.Module):
     noise: Float[Any, " outputs"]
 
 
-class StateSpace(Cell):
+class StateSpace(ObservedCell):
     """`x⁺ = Ax + Bu + net(x, u) + K·error` and `y = Cx + Du + net(x, u)`, with u the regressors.
 
     `linear.weights` is [[A, B], [C, D]]. Both equations share the net's hidden `units`. Its
@@ -117,6 +123,10 @@ class StateSpace(Cell):
         return 1
 
     @property
+    def like_sized(self) -> bool:
+        return True
+
+    @property
     def family(self) -> str:
         return "state-space"
 
@@ -157,6 +167,24 @@ class StateSpace(Cell):
             readout=xp.broadcast_to((self.rates != 0)[:, None], self.readout.shape),
         )
 
+    def correcting(self) -> Any:
+        return replace(jax.tree.map(lambda _: False, self), gain=True)
+
+    def observers(self) -> list[Self]:
+        cells = [replace(self, gain=k) for k in (self.gain, 0 * self.gain, *self._kalman_gains())]
+        return [cell for cell in cells if cell.is_steady]
+
+    @property
+    def is_steady(self) -> Bool[Any, ""]:
+        """Far from the data tanh units saturate, so what counts is the linear part."""
+        xp, order = array_module(self), self.hidden_size
+        a, c = xp.split(self.linear.weights[:, :order], [order])
+        with_gain, without = abs(xp.linalg.eigvals(xp.stack([a - self.gain @ c, a]))).max(axis=1)
+        return with_gain <= xp.maximum(without, 1)
+
+    def with_prior(self, mean: Any, covariance: Any, noise: Any) -> Self:
+        return replace(self, prior=Prior(mean, _PRIOR_WIDENING * covariance, noise))
+
     def resized(self, order: int, units: int) -> Self:
         """With padding added after the states and the units, or the last of them cut off."""
         old = self.hidden_size
@@ -193,6 +221,26 @@ class StateSpace(Cell):
         )
         order, units = (int(np.flatnonzero(each).max(initial=-1)) + 1 for each in used)
         return self.resized(max(order, 1), units), None
+
+    def _kalman_gains(self) -> Iterator[Float[np.ndarray, "states outputs"]]:
+        """Gains decades apart, for the cell linearised over states of about unit size."""
+        from scipy.linalg import solve_discrete_are
+
+        order, units, rates = self.hidden_size, self.units, self.rates
+        width = np.sqrt(1 + np.pi / 2 * (units.weights**2).sum(axis=1))
+        level, kinks = np.tanh(units.bias / width), False if self.kinks is None else self.kinks
+        slopes = np.where(kinks, level, (1 - level**2) / width)
+        net = rates[:, None] * (self.readout * slopes) @ units.weights
+        a, c = np.split((self.linear.weights + net)[:, :order], [order])
+        motion = np.where(rates[:order] > 0, rates[:order], np.abs(1 - np.diagonal(a)))
+        motion = motion * a.any(axis=1)
+        # Noise may move every state, or only the fastest, as a force moves speed and not position.
+        shapes = motion, motion * (motion == motion.max())
+        for ratio, shape in itertools.product(_NOISE_RATIOS, shapes):
+            with contextlib.suppress(ValueError, np.linalg.LinAlgError):
+                process = ratio * np.diag(shape**2)
+                spread = solve_discrete_are(a.T, c.T, process, np.eye(len(c)), balanced=False)
+                yield np.linalg.solve(c @ spread @ c.T + np.eye(len(c)), c @ spread @ a.T).T
 
     def _equations(self, state: Hidden, x: RegressorVector) -> Float[Array, " equations"]:
         both = jnp.concatenate([state, x])

@@ -17,6 +17,8 @@ LIMITS = {
     "individuals": 65_536,
     "entries of Gram matrices": 2**28,
     "units or states": 2_048,
+    "layers": 1_024,
+    "weights": 2**24,
     "parameters for Levenberg-Marquardt": 5_000,
     "bytes for one result": 2**31,
     "operations for one result": 10**11,

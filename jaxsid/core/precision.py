@@ -189,16 +189,22 @@ def choose(condition: Bool[Any, ""], when_true: T, when_false: T) -> T:
     """One of two like trees, by a condition that may be traced."""
     if array_module(condition) is np:
         return when_true if condition else when_false
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), when_true, when_false)
+    pairs = cast((when_true, when_false))
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b) if eqx.is_array(a) else a, *pairs)
 
 
 def as_key(key: Any) -> jax.Array:
     """A JAX random key from a key or an integer seed."""
-    return jax.random.key(key) if isinstance(key, int | np.integer) else key
+    return jax.random.key(key) if np.ndim(key) == 0 and not _is_key(key) else key
+
+
+def _is_key(value: Any) -> bool:
+    return eqx.is_array(value) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def host_generator(key: Any) -> np.random.Generator:
     """A NumPy generator seeded by a key or a seed, for draws too small to be worth compiling."""
     if isinstance(key, int | np.integer):
         return np.random.default_rng([0, int(key) % 2**32])
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
+    with jax.ensure_compile_time_eval():
+        return np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())

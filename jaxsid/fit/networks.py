@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool
 
@@ -13,7 +14,7 @@ from jaxsid.cells.rmlp import RMLP
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
-from jaxsid.core.precision import host_generator
+from jaxsid.core.precision import array_module, as_key, host_generator
 from jaxsid.fit.checks import regressors_for
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
@@ -32,7 +33,7 @@ _READOUT_SIZE = 0.1
 def mlp(data: Data, lags: Lags, hidden: int | Sequence[int] = (8,), key: Any = 0) -> Model:
     """A perceptron with a tanh layer of each size in `hidden`, and a linear output."""
     table = regressors_for(data, lags)
-    layers, readout = random_layers(table.size, hidden, len(data.outputs), host_generator(key))
+    layers, readout = random_layers(table.size, hidden, len(data.outputs), _generator(key))
     return Model.for_data(MLP(layers, readout), data, table)
 
 
@@ -41,7 +42,7 @@ def rmlp(
 ) -> Model:
     """A recurrent perceptron. By default it sees u(t) alone; with `na` it feeds outputs back."""
     table = regressors_for(data, lags or Lags(na=int(not data.inputs), nb=1, nk=0))
-    cell = random_rmlp(table.size, hidden, len(data.outputs), host_generator(key))
+    cell = random_rmlp(table.size, hidden, len(data.outputs), _generator(key))
     return _settling(Model.for_data(cell, data, table), data)
 
 
@@ -91,7 +92,7 @@ def with_more_units(
 
 
 def random_layer(inputs: int, units: int, generator: np.random.Generator) -> Layer:
-    weights = generator.normal(size=(units, inputs)) / np.sqrt(inputs)
+    weights = generator.normal(size=(units, inputs)) / inputs**0.5
     return Layer(weights, generator.uniform(-1, 1, units))
 
 
@@ -101,7 +102,9 @@ def random_layers(
     """The hidden layers and the readout."""
     sizes = list(hidden) if isinstance(hidden, Sequence) else [hidden]
     _check_sizes(sizes or [0], "hidden", least=1)
-    pairs = itertools.pairwise([inputs, *sizes, outputs])
+    pairs = list(itertools.pairwise([inputs, *sizes, outputs]))
+    limits.check("layers", len(sizes))
+    limits.check("weights", sum(int(a) * int(b) for a, b in pairs), "use fewer or smaller layers")
     *layers, last = (random_layer(*pair, generator) for pair in pairs)
     return tuple(layers), Layer(_READOUT_SIZE * last.weights, np.zeros(outputs))
 
@@ -113,6 +116,23 @@ def random_rmlp(
     sizes = [len(layer.bias) for layer in layers]
     links = tuple(0.5 * random_layer(size, size, generator).weights for size in sizes)
     return RMLP(layers, links, readout)
+
+
+class _TracedGenerator:
+    """The draws that networks take from a NumPy generator, for a key that is being traced."""
+
+    def __init__(self, key: Any) -> None:
+        self._keys = (jax.random.fold_in(as_key(key), index) for index in itertools.count())
+
+    def normal(self, size: tuple[int, ...]) -> jax.Array:
+        return jax.random.normal(next(self._keys), size)
+
+    def uniform(self, low: float, high: float, size: int) -> jax.Array:
+        return jax.random.uniform(next(self._keys), (size,), minval=low, maxval=high)
+
+
+def _generator(key: Any) -> Any:
+    return host_generator(key) if array_module(key) is np else _TracedGenerator(key)
 
 
 def _settling(model: Model, data: Data) -> Model:

@@ -163,9 +163,10 @@ def record_errors(
 ) -> Float[np.ndarray, "rows outputs"]:
     """Predicted minus measured, records end to end. NaN is unscored, and infinity diverged."""
     runs = run_records(model, data, horizon, warmup)
-    y, predicted = map(np.concatenate, zip(*runs, strict=True))
-    errors = np.where(np.isfinite(y), y, np.inf) - np.vstack([each.y for each in data.records])
-    return np.where(predicted[:, None], errors, np.nan)
+    xp = array_module(runs, data)
+    y, measured = (xp.vstack([each.y for each in parts]) for parts in (runs, data.records))
+    predicted = np.concatenate([run.predicted for run in runs])
+    return xp.where(predicted[:, None], xp.where(xp.isfinite(y), y, np.inf) - measured, np.nan)
 
 
 def first_divergence(runs: Sequence[Run]) -> Divergence | None:

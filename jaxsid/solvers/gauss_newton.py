@@ -12,11 +12,14 @@ from jaxtyping import Bool, Float
 from scipy.linalg.lapack import dposv  # pyright: ignore[reportAttributeAccessIssue]
 
 from jaxsid.core.precision import array_module
-from jaxsid.solvers.objective import Point
+from jaxsid.solvers.objective import Objective, Point
+from jaxsid.solvers.solution import Solution
 from jaxsid.solvers.sweep import Sums
 
 # The errors are nearly linear in the initial states, which so need less damping.
 _STATE_DAMPING = 1e-2
+# A parameter stays damped by this part of its last metric, lest it run off as its effect fades.
+_REMEMBERED = 0.5
 
 
 class Cost(NamedTuple):
@@ -60,13 +63,16 @@ class Equations(NamedTuple):
     own: Float[Any, "chunks estimated estimated"]
     coupling: Float[Any, "chunks estimated parameters"]
     own_gradient: Float[Any, "chunks estimated"]
+    own_metric: Float[Any, "chunks estimated"]
 
 
 @np.errstate(all="ignore")
 def equations(
-    sums: Sums, point: Point, cost: Cost, moving: Bool[Any, " parameters"], rounding: float
+    sums: Sums, point: Point, cost: Cost, moving: Bool[Any, " parameters"], last_metric: Any = None
 ) -> Equations:
+    """Given the `last_metric`, each unknown is damped by its own effect, so units do not matter."""
     xp, known = array_module(sums), len(point.parameters)
+    rounding = float(np.finfo(sums.products.dtype).eps)
     products, by_chunk = (xp.asarray(part, float) for part in (sums.products, sums.by_chunk))
     pull = cost.decay * (point.parameters - cost.anchor.parameters)
     diagonal = xp.diagonal(products)[:known]
@@ -79,14 +85,21 @@ def equations(
     by_chunk = by_chunk.reshape(point.starts.shape[0] * point.starts.shape[1], *by_chunk.shape[2:])
     used = (by_chunk[..., known:-1] != 0).any(axis=(1, 2))[:, None]
     shifted = (point.starts - cost.anchor.starts).reshape(len(used), -1)[:, :estimated]
+    ridge = xp.where(used, cost.state_decay, 1)[..., None] * xp.eye(estimated)[None]
+    own = by_chunk[..., known:-1] + ridge
+    sizes = xp.diagonal(own, axis1=1, axis2=2)
+    metric, own_metric = _metric(diagonal, felt), 0 * sizes + sizes.sum(axis=1, keepdims=True)
+    if last_metric is not None:
+        metric = xp.where(felt, xp.fmax(diagonal, _REMEMBERED * last_metric), 0)
+        own_metric = xp.where(sizes > 0, sizes, own_metric)
     return Equations(
         matrix,
         xp.where(felt, products[:known, -1] + pull, 0),
-        _metric(diagonal, felt),
-        by_chunk[..., known:-1]
-        + xp.where(used, cost.state_decay, 1)[..., None] * xp.eye(estimated)[None],
+        metric,
+        own,
         xp.where(felt[None, None, :], by_chunk[..., :known], 0),
         xp.where(used, by_chunk[..., -1] + cost.state_decay * shifted, 0),
+        own_metric,
     )
 
 
@@ -104,20 +117,42 @@ def solve(system: Equations, point: Point, damping: Any) -> tuple[Point, Float[A
         return Point(point.parameters + change, point.starts), promised
     # A host can skip the padding, which may be most of the chunks.
     used = np.flatnonzero(system.own_gradient.any(axis=1)) if xp is np else slice(None)
-    own, coupling, own_gradient = (part[used] for part in system[3:])
-    sizes = (_STATE_DAMPING * damping + 1e-13) * xp.trace(own, axis1=1, axis2=2)
-    own = own + sizes[:, None, None] * xp.eye(own.shape[1])[None]
-    both = xp.concatenate([coupling, own_gradient[..., None]], axis=2)
-    eliminated = _solve_each(own, both)
-    removed = coupling.reshape(-1, len(matrix)).T @ eliminated.reshape(-1, len(matrix) + 1)
+    eliminated, removed = _eliminated(system, used, damping)
     change = _solve_definite(matrix - removed[:, :-1], removed[:, -1] - system.gradient)
     shift = -(eliminated[..., :-1] @ change + eliminated[..., -1])
-    promised = change @ (added * change - system.gradient) - (shift * own_gradient).sum()
+    promised = (
+        change @ (added * change - system.gradient) - (shift * system.own_gradient[used]).sum()
+    )
     if xp is np:
         shift, own_shift = np.zeros(system.own_gradient.shape), shift
         shift[used] = own_shift
     starts = point.starts + shift.reshape(point.starts.shape)
     return Point(point.parameters + change, starts), promised
+
+
+def solution(objective: Objective, cost: Cost, state: Any) -> Solution:
+    """What a solver's state has come to, by two more passes. Initial states are eliminated.
+
+    Parameters that do not train, or have no effect, have rows of zeros.
+    """
+    losses = objective.sums(state.point).losses
+    sums = objective.sums(state.point, cost.emphasis(losses))
+    system = equations(sums, state.point, cost, objective.trainable, 0.0)
+    xp, felt = array_module(sums), system.metric > 0
+    matrix = system.matrix - _eliminated(system, slice(None), 0)[1][:, :-1]
+    variance = cost.emphasis(losses) @ losses / objective.passes.totals.sum()
+    information = xp.where(felt[:, None] & felt[None, :], matrix, 0) / variance
+    return Solution(objective.model(state.point), information, state)
+
+
+def _eliminated(system: Equations, chunks: Any, damping: Any) -> tuple[Any, Any]:
+    """The chunks' own equations solved, and what that takes from the [matrix, gradient]."""
+    xp, columns = array_module(system), len(system.matrix) + 1
+    own, coupling, gradient, metric = (part[chunks] for part in system[3:])
+    own = own + (_STATE_DAMPING * damping + 1e-13) * metric[..., None] * xp.eye(own.shape[1])[None]
+    both = xp.concatenate([coupling, gradient[..., None]], axis=2)
+    solved = _solve_each(own, both) if own.size else both
+    return solved, coupling.reshape(-1, columns - 1).T @ solved.reshape(-1, columns)
 
 
 def _solve_definite(matrix: Any, right: Any) -> Any:
@@ -150,7 +185,7 @@ def _solve_each(matrices: Float[Any, "chunks n n"], rights: Float[Any, "chunks n
 
 def _metric(diagonal: Any, felt: Any) -> Any:
     """Damping all parameters alike crawls when sensitivities span decades, and damping each by its
-    own lets idle weights run away. The geometric mean of the two did best.
+    own lets a network's idle weights run away. The geometric mean of the two did best.
     """
     xp = array_module(diagonal)
     median = xp.sort(xp.where(felt, diagonal, np.inf))[felt.sum() // 2]

@@ -2,44 +2,39 @@
 
 import copy
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Bool, Float
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
 from jaxsid.core.precision import (
     Held,
+    array_module,
     cast,
+    jit_disabled,
     kernel,
     real_dtype,
     single_precision,
+    to_numpy,
+    traced,
     working_precision,
 )
 from jaxsid.model.loops import runs_natively
-from jaxsid.model.rollout import Horizon
+from jaxsid.model.rollout import Horizon, over_slots
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
-from jaxsid.solvers.sweep import Loss, Recursion, Sums, sweep
-from jaxsid.solvers.tape import Plan, lay_out
+from jaxsid.solvers.layout import Plan, Signals, lay_out
+from jaxsid.solvers.losses import Loss, squared
+from jaxsid.solvers.sweep import Recursion, Sums, sweep
 
 # Accelerators need many lanes to be busy. On a CPU, lanes are threads, and worth it if long.
 _ACCELERATOR_LANES, _CPU_LANES, _ROWS_PER_THREAD = 256, 2, 4000
-
-
-class SoftSquare(eqx.Module):
-    """The square of errors well below `scale`, and linear beyond it (the pseudo-Huber loss)."""
-
-    scale: Float[Any, " outputs"]
-
-    def __call__(self, errors: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
-        return 2 * errors**2 / (1 + (1 + (errors / self.scale[None, :]) ** 2) ** 0.5)
 
 
 class Point(NamedTuple):
@@ -49,16 +44,43 @@ class Point(NamedTuple):
     starts: Float[Any, "lanes chunks state"]
 
 
+class Passes(NamedTuple):
+    """An objective as a program takes it."""
+
+    recursion: Recursion
+    trainable: Bool[Any, " parameters"]
+    loss: Loss
+    signals: Signals
+    plans: Plan
+    totals: Float[Any, " outputs"]
+
+    def sums(self, point: Point, emphasis: Any = None, carry_on: Any = np.False_) -> Sums:
+        """One pass, with the equations if the outputs' `emphasis` is given.
+
+        The losses are means. `by_chunk` and `entered` keep a leading axis of lanes.
+        """
+        weights = (1 if emphasis is None else emphasis) / self.totals
+        fixed, rest = (self.recursion, self.loss, self.signals), (emphasis is not None, carry_on)
+
+        def lane(plan: Plan, starts: Any) -> Sums:
+            return sweep(*fixed, plan, point.parameters, starts, weights, *rest)
+
+        losses, products, *apart, moments = over_slots(lane, self.plans, point.starts)
+        return Sums(losses.sum(0) / self.totals, products.sum(0), *apart, moments.sum(0))
+
+    def no_sums(self, point: Point, differentiate: bool) -> Sums:
+        return self.recursion.no_sums(*point, differentiate)
+
+
 class Objective:
     """Mean losses per output, for models of one structure on one set of records.
 
     The records are cut into chunks of about `chunk` rows. With `estimated`, the state at the start
     of each is part of the point; otherwise `warmup` measured rows set it. Objectives of the same
     `capacity` in rows share their programs. `fuse` asks for the optimiser's loop to be compiled
-    too, which pays where many short records are fitted on a CPU.
+    too, which pays where many short records are fitted on a CPU; under a trace it always is.
     """
 
-    @working_precision()
     def __init__(
         self,
         model: Model,
@@ -68,134 +90,122 @@ class Objective:
         warmup: int | None = None,
         estimated: bool = False,
         chunk: int | None = None,
-        loss: Loss | None = None,
-        sample_weights: Float[np.ndarray, " rows"] | None = None,
+        loss: Loss = squared,
+        sample_weights: Float[Any, " rows"] | None = None,
         capacity: int = 0,
         fuse: bool = False,
         mesh: Any = None,
     ) -> None:
-        self.template = model.replaced(cell=model.cell.padded())
-        cell = self.template.cell
-        trainable = cell.trainable()
-        masks = zip(jax.tree.leaves(trainable), jax.tree.leaves(cell), strict=True)
-        shapes = tuple(np.shape(leaf) if np.any(mask) else None for mask, leaf in masks)
+        self.traced = traced(model, data, sample_weights)
+        self.template = self._padded(model)
+        cell, trainable = self.template.cell, self.template.cell.trainable()
+        shapes = tuple(
+            np.shape(leaf) if array_module(mask) is not np or np.any(mask) else None
+            for mask, leaf in zip(jax.tree.leaves(trainable), jax.tree.leaves(cell), strict=True)
+        )
         if all(shape is None for shape in shapes):
             raise InputError("this cell has nothing to train")
-        self.threaded = mesh is None and jax.default_backend() == "cpu"
-        self.mesh = mesh
-        lanes = _CPU_LANES if len(data) > _CPU_LANES * _ROWS_PER_THREAD else 1
-        lanes = lanes if jax.default_backend() == "cpu" else _ACCELERATOR_LANES
+        on_cpu = jax.default_backend() == "cpu"
+        self.mesh, self.threaded = mesh, mesh is None and on_cpu and not self.traced
+        threads = len(data) > _CPU_LANES * _ROWS_PER_THREAD and not self.traced
+        lanes = (_CPU_LANES if threads else 1) if on_cpu else _ACCELERATOR_LANES
         warmup = model.reach if estimated else model.warmup if warmup is None else warmup
-        tape = lay_out(model, data, warmup, chunk, lanes, sample_weights, capacity)
-        self.totals, self.starts = tape.totals, tape.starts
-        brief = lanes == 1 and max(len(data), capacity) <= _CPU_LANES * _ROWS_PER_THREAD
-        self.fused = fuse and brief and self.threaded and not single_precision()
-        independent = horizon == 1 and not (cell.hidden_size or data.missing or estimated)
-        # The tape supplies the input regressors, so their delays need not shape the program.
+        signals, plans, self.starts, totals = lay_out(
+            model, data, warmup, chunk, lanes, sample_weights, capacity
+        )
+        brief = max(len(data), capacity) <= _CPU_LANES * _ROWS_PER_THREAD
+        self.fused = self.traced or (fuse and brief and self.threaded and not single_precision())
+        complete = array_module(data) is np and not data.missing
+        independent = horizon == 1 and complete and not (cell.hidden_size or estimated)
+        # The layout supplies the input regressors, so their delays need not shape the program.
         frame = self.template.replaced(info=None, u_reach=0)
         steps = 1 if horizon == "free" else horizon
         native = self.threaded and steps == 1 and runs_natively(frame)
         free = np.bool_(horizon == "free")
         self.recursion = Recursion(frame, free, shapes, steps, independent, estimated, native)
-        self.loss = loss or SoftSquare(np.full(len(model.outputs), np.inf))
-        self.signals, self.plans = jax.device_put(cast(tape.signals)), tape.plans
-        self.trainable = self.flat(trainable).astype(bool)
-        self.decayed = self.flat(cell.decayed()) * self.trainable
-        self.rounding = float(np.finfo(real_dtype()).eps)
-        self._held: tuple[Any, list[Held]] = None, []
+        self.trainable = self.flat(trainable) > 0
+        self.decayed = self.flat(cell.decayed()) * self.flat(trainable)
+        with working_precision(signals):
+            self.rounding, signals = (
+                float(np.finfo(real_dtype()).eps),
+                jax.device_put(cast(signals)),
+            )
+        self._hold(Passes(self.recursion, self.trainable, loss, signals, plans, totals))
 
     def one_step(self) -> "Objective":
         """The same chunks with the measurements fed back, through the same compiled programs."""
-        other = copy.copy(self)
-        other.recursion, other._held = replace(self.recursion, free=np.False_), (None, [])
-        return other
+        recursion = replace(self.recursion, free=np.False_)
+        return copy.copy(self)._hold(self.passes._replace(recursion=recursion))
 
-    @property
-    def lanes(self) -> list[Held]:
-        """For each lane, the arguments of `sweep` that stay the same from pass to pass."""
-        if self._held[0] is not self.loss:
-            plans = map(Plan._make, zip(*self.plans, strict=True))
-            fixed = self.recursion, self.loss, self.signals
-            self._held = self.loss, [Held((*fixed, plan)) for plan in plans]
-        return self._held[1]
+    def with_loss(self, loss: Loss) -> "Objective":
+        same = loss is self.passes.loss
+        return self if same else copy.copy(self)._hold(self.passes._replace(loss=loss))
 
-    def flat(self, tree: Any) -> Float[np.ndarray, " parameters"]:
+    def flat(self, tree: Any) -> Float[Any, " parameters"]:
         """The trained leaves of a tree like the cell, as one vector."""
-        pairs = zip(jax.tree.leaves(tree), self.recursion.shapes, strict=True)
-        parts = [np.broadcast_to(leaf, shape).ravel() for leaf, shape in pairs if shape is not None]
-        return np.concatenate(parts).astype(float)
+        xp, pairs = (
+            array_module(tree),
+            zip(jax.tree.leaves(tree), self.recursion.shapes, strict=True),
+        )
+        parts = [xp.broadcast_to(leaf, shape) for leaf, shape in pairs if shape is not None]
+        return xp.concatenate([part.ravel().astype(float) for part in parts])
 
     def point(self, model: Model) -> Point:
-        return Point(self.flat(model.cell.padded()), self.starts)
+        return Point(self.flat(self._padded(model).cell), self.starts)
 
     def model(self, point: Point) -> Model:
         """The model at a point, still padded."""
-        recursion = self.recursion
-        cell = recursion.model(recursion.leaves(np.array(point.parameters, float))).cell
-        return self.template.replaced(cell=cell)
+        leaves = self.recursion.leaves(array_module(point).array(point.parameters, float))
+        return self.template.replaced(cell=self.recursion.model(leaves).cell)
 
-    def sums(
-        self,
-        points: Sequence[Point],
-        emphases: Sequence[np.ndarray] | None = None,
-        carry_on: bool = False,
-    ) -> list[Sums]:
-        """A pass for each point, with the equations if the outputs' `emphases` are given.
+    def no_sums(self, point: Point, differentiate: bool) -> Sums:
+        return self.passes.no_sums(point, differentiate)
 
-        The losses are means. `by_chunk` and `entered` keep a leading axis of lanes.
-        """
-        flags = emphases is not None, np.bool_(carry_on)
-        weights = [each / self.totals for each in emphases or [self.totals] * len(points)]
-        if self.threaded:
-            lanes = self.lanes
+    @np.errstate(all="ignore")
+    def sums(self, point: Point, emphasis: Any = None, carry_on: Any = np.False_) -> Sums:
+        """`Passes.sums`, compiled. On a CPU each lane has a thread."""
+        if not self.threaded or len(self._lanes) == 1:
+            return to_numpy(_sums(self.held, point, emphasis, carry_on))
 
-            def run(job: tuple[int, int]) -> Sums:
-                point, lane = points[job[0]], job[1]
-                moving = point.parameters, point.starts[lane], weights[job[0]]
-                return Sums(*map(np.asarray, _sweep(lanes[lane], *moving, *flags)))
+        def run(lane: int) -> Sums:
+            own = Point(point.parameters, point.starts[lane, None])
+            return to_numpy(_sums(self._lanes[lane], own, emphasis, carry_on))
 
-            done = in_threads(run, list(itertools.product(range(len(points)), range(len(lanes)))))
-            results = [Sums(*zip(*(next(done) for _ in lanes), strict=True)) for _ in points]
-        else:
-            batch = [np.stack(part) for part in (*zip(*points, strict=True), weights)]
-            shared = self.recursion, self.loss, self.signals, self.plans, flags
-            stacked = across_starts(_sweep_lanes, shared, batch, self.mesh)
-            results = [Sums(*parts) for parts in zip(*stacked, strict=True)]
-        with np.errstate(all="ignore"):
-            return [
-                Sums(
-                    sum(each.losses) / self.totals,
-                    functools.reduce(np.add, each.products),
-                    np.asarray(each.by_chunk),
-                    np.asarray(each.entered),
-                    sum(each.moments),
-                )
-                for each in results
-            ]
+        losses, products, *apart, moments = zip(
+            *self.map(run, range(len(self._lanes))), strict=True
+        )
+        products = functools.reduce(np.add, products)
+        return Sums(sum(losses), products, *map(np.concatenate, apart), sum(moments))
+
+    def map(self, job: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
+        # Other threads would still compile.
+        return (map if jit_disabled() else in_threads)(job, items)
+
+    def _padded(self, model: Model) -> Model:
+        return model if self.traced else model.replaced(cell=model.cell.padded())
+
+    def _hold(self, passes: Passes) -> "Objective":
+        self.passes, self.recursion, count = passes, passes.recursion, len(passes.plans.count)
+        parts = [Plan(*(part[lane, None] for part in passes.plans)) for lane in range(count)]
+        self._lanes = [Held(passes._replace(plans=part)) for part in parts * self.threaded]
+        self.held = self._lanes[0] if self._lanes else passes
+        return self
 
 
 @kernel
-def _sweep(fixed: Any, *moving: Any) -> Sums:
-    return sweep(*fixed, *moving)
+def _sums(passes: Any, *moving: Any) -> Sums:
+    return passes.sums(*moving)
 
 
-def _sweep_lanes(shared: Any, own: Any) -> Sums:
-    (recursion, loss, signals, plans, flags), (parameters, starts, emphasis) = shared, own
-
-    def lane(plan: Any, start: Array) -> Sums:
-        return sweep(recursion, loss, signals, plan, parameters, start, emphasis, *flags)
-
-    return jax.vmap(lane)(plans, starts)
-
-
-def across_starts(function: Any, shared: Any, batch: Any, mesh: Any) -> Any:
-    """`function(shared, row)` for each row of `batch`, vectorised, and sharded over any mesh."""
-    count = len(jax.tree.leaves(batch)[0])
+def across_starts(function: Any, shared: Any, states: Sequence[Any], mesh: Any) -> list[Any]:
+    """`function(shared, state)` for each state, vectorised, and sharded over any mesh."""
+    count, xp = len(states), array_module(states)
     size = count if mesh is None else -(-count // mesh.size) * mesh.size
-    filled = jax.tree.map(lambda leaf: np.asarray(leaf)[np.arange(size) % count], batch)
-    return jax.tree.map(
-        lambda leaf: np.asarray(leaf)[:count], _mapped(function, shared, filled, mesh)
+    batch = jax.tree.map(
+        lambda *leaves: xp.stack(leaves), *(states[i % count] for i in range(size))
     )
+    results = to_numpy(_mapped(function, shared, batch, mesh))
+    return [jax.tree.map(lambda leaf, i=index: leaf[i], results) for index in range(count)]
 
 
 @kernel

@@ -1,27 +1,20 @@
-"""A state-space model's observer and prior, which free-run training leaves behind."""
+"""A cell's observer and prior, which free-run training leaves behind."""
 
-import contextlib
-import itertools
-from collections.abc import Iterator
-from dataclasses import replace
+from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
-from scipy.linalg import solve_discrete_are
 
-from jaxsid.cells.state_space import Prior, StateSpace
+from jaxsid.cells.base import ObservedCell
+from jaxsid.core.precision import array_module, choose, traced
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.solvers import levenberg
+from jaxsid.solvers.control import least
 from jaxsid.solvers.gauss_newton import Cost
 from jaxsid.solvers.objective import Objective
 
 _ROWS, _SETTLING_ROWS, _RESCUE_STEPS = 2000, 30, 5
-# A new record may start further out than the training records went.
-_PRIOR_WIDENING = 2.0
-# Process noise, as a part of the states' motion, over measurement noise.
-_NOISE_RATIOS = (1.0, 1e4, 1e9)
 
 
 class Observer:
@@ -29,9 +22,9 @@ class Observer:
 
     def __init__(self, model: Model, data: Data, capacity: int = 0, fuse: bool = False) -> None:
         self.objective = None
-        if isinstance(model.cell, StateSpace):
+        if isinstance(model.cell, ObservedCell):
             head = data[: max(_ROWS // len(data.records), 10 * model.history)]
-            head = data if head.missing > len(head) // 2 else head
+            head = data if traced(data) or head.missing > len(head) // 2 else head
             # The first rows tell of the unknown initial state, not of the gain.
             rows = [np.arange(len(record.y)) - model.reach for record in head.records]
             weights = np.concatenate([own >= min(_SETTLING_ROWS, len(own) // 4) for own in rows])
@@ -45,64 +38,35 @@ class Observer:
                 fuse=fuse,
             )
 
-    def attach(
-        self, model: Model, moments: Float[np.ndarray, "hidden hidden"], steps: int = 5
-    ) -> Model:
+    def attach(self, model: Model, moments: Float[Any, "hidden hidden"], steps: int = 5) -> Model:
         """The model with a prior from its states' moments and, unless `steps` is 0, a new gain."""
-        cell, objective = model.cell, self.objective
-        if objective is None or not isinstance(cell, StateSpace) or not np.isfinite(moments).all():
+        cell, objective, xp = model.cell, self.objective, array_module(model.cell, moments)
+        if objective is None or not isinstance(cell, ObservedCell):
+            return model
+        if xp is np and not np.isfinite(moments).all():
             return model
         # A gain that was trained with the rest can be unstable, unnoticed on a short record.
-        steps = steps or _RESCUE_STEPS * (not _is_steady(cell))
-        mean, covariance, _ = state_statistics(moments)
+        steps = steps or _RESCUE_STEPS * (xp is np and not cell.is_steady)
         cost = Cost(
             np.ones(len(model.outputs)), 0 * objective.decayed, logarithmic=True, state_decay=1e-3
         )
-        gains = [cell.gain, 0 * cell.gain, *_kalman_gains(cell)] if steps else [cell.gain]
-        cells = [replace(cell, gain=gain) for gain in gains]
-        cells = [each for each in cells if not steps or _is_steady(each)]
+        cells = cell.observers() if steps and xp is np else [cell]
         points = [objective.point(model.replaced(cell=each)) for each in cells]
-        first = min(levenberg.begin(objective, cost, points), key=lambda each: each.value)
-        only_gain = replace(jax.tree.map(np.zeros_like, cell), gain=np.full_like(cell.gain, steps))
-        moving = objective.flat(only_gain) > 0
-        (attempt,) = levenberg.advance(objective, cost, [first], steps or 2, moving, 3e-3)
-        if attempt.value == np.inf:
-            return model
-        tuned, untuned = (objective.model(each.point).cell for each in (attempt, first))
-        assert isinstance(tuned, StateSpace) and isinstance(untuned, StateSpace)
-        noise = np.maximum(attempt.sums.losses, 100 * objective.rounding)
-        prior = Prior(mean, _PRIOR_WIDENING * covariance, noise)
-        return model.replaced(cell=replace(tuned if _is_steady(tuned) else untuned, prior=prior))
+        begun = levenberg.begin(objective, cost, points)
+        first = least(begun, [state.value for state in begun])
+        moving = steps * objective.flat(cell.correcting()) > 0
+        (state,) = levenberg.advance(objective, cost, [first], steps or 2, moving, 3e-3)
+        tuned, untuned = (objective.model(each.point).cell for each in (state, first))
+        assert isinstance(tuned, ObservedCell) and isinstance(untuned, ObservedCell)
+        noise = xp.maximum(state.sums.losses, 100 * objective.rounding)
+        mean, covariance, _ = state_statistics(moments)
+        observed = choose(tuned.is_steady, tuned, untuned).with_prior(mean, covariance, noise)
+        return model.replaced(cell=choose(state.value < np.inf, observed, cell))
 
 
-def state_statistics(moments: Float[np.ndarray, "hidden hidden"]) -> tuple[np.ndarray, ...]:
+def state_statistics(moments: Float[Any, "hidden hidden"]) -> tuple[Any, ...]:
     """From a pass's moments: the state's mean and covariance, and the mean square of its change."""
-    moments, size = np.asarray(moments, float) / moments[-1, -1], len(moments) // 2
+    xp, size = array_module(moments), len(moments) // 2
+    moments = xp.asarray(moments, float) / moments[-1, -1]
     mean = moments[-1, :size]
-    return mean, moments[:size, :size] - np.outer(mean, mean), moments[size:-1, size:-1]
-
-
-def _kalman_gains(cell: StateSpace) -> Iterator[Float[np.ndarray, "states outputs"]]:
-    """Gains decades apart, for the cell linearised over states of about unit size."""
-    order, units = cell.hidden_size, cell.units
-    width = np.sqrt(1 + np.pi / 2 * (units.weights**2).sum(axis=1))
-    level = np.tanh(units.bias / width)
-    slopes = np.where(False if cell.kinks is None else cell.kinks, level, (1 - level**2) / width)
-    net = cell.rates[:, None] * (cell.readout * slopes) @ units.weights
-    a, c = np.split((cell.linear.weights + net)[:, :order], [order])
-    motion = np.where(cell.rates[:order] > 0, cell.rates[:order], np.abs(1 - np.diagonal(a)))
-    motion = motion * a.any(axis=1)
-    # Noise may move every state, or only the fastest, as a force moves speed and not position.
-    shapes = motion, motion * (motion == motion.max())
-    for ratio, shape in itertools.product(_NOISE_RATIOS, shapes):
-        with contextlib.suppress(ValueError, np.linalg.LinAlgError):
-            process = ratio * np.diag(shape**2)
-            spread = solve_discrete_are(a.T, c.T, process, np.eye(len(c)), balanced=False)
-            yield np.linalg.solve(c @ spread @ c.T + np.eye(len(c)), c @ spread @ a.T).T
-
-
-def _is_steady(cell: StateSpace) -> bool:
-    """Far from the data tanh units saturate, so the gain must not destabilise the linear part."""
-    a, c = np.split(cell.linear.weights[:, : cell.hidden_size], [cell.hidden_size])
-    with_gain, without = (np.abs(np.linalg.eigvals(each)).max() for each in (a - cell.gain @ c, a))
-    return bool(with_gain <= max(without, 1))
+    return mean, moments[:size, :size] - xp.outer(mean, mean), moments[size:-1, size:-1]

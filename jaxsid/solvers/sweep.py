@@ -1,11 +1,10 @@
-"""One pass of a model along a tape: its errors and, on request, its Gauss-Newton equations.
+"""One pass of a model over the records: its errors and, on request, its Gauss-Newton equations.
 
 Each block is simulated first. The cell's derivatives at all its rows then come at once, and only
 the linear recursion of the forward sensitivities is sequential. Memory does not depend on the
 number of blocks.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxsid.core.precision import array_module
 from jaxsid.model.loops import scan
 from jaxsid.model.rollout import over_slots
 from jaxsid.model.single import Model, tap
-from jaxsid.solvers.tape import BLOCK_ROWS, Plan, Signals
-
-Loss = Callable[[Float[Array, "rows outputs"]], Float[Array, "rows outputs"]]
+from jaxsid.solvers.layout import BLOCK_ROWS, Plan, Signals
+from jaxsid.solvers.losses import Loss, as_squares
 
 # Up to this many states, a fused sum of rows beats a call to the matrix product.
 _UNROLLED_STATES = 12
@@ -87,13 +86,14 @@ class Recursion(eqx.Module):
     def window(self) -> int:
         return self.frame.y_reach * self.outputs
 
-    def no_sums(self, parameters: Array, starts: Array, differentiate: bool) -> Sums:
-        """The sums before the first block."""
-        chunks, size = starts.shape
+    def no_sums(self, parameters: Any, starts: Any, differentiate: bool) -> Sums:
+        """The sums before the first block, for one lane or for all."""
+        *chunks, size = starts.shape
         estimated, moments = size * self.estimated, 2 * (size - self.window) + 1
         columns = len(parameters) + estimated + 1 if differentiate else 0
-        shapes = (self.outputs,), (columns, columns), (chunks, estimated, columns), starts.shape
-        return Sums(*(jnp.zeros(shape, starts.dtype) for shape in (*shapes, (moments, moments))))
+        shapes = (self.outputs,), (columns, columns), (*chunks, estimated, columns), starts.shape
+        xp = array_module(starts)
+        return Sums(*(xp.zeros(shape, starts.dtype) for shape in (*shapes, (moments, moments))))
 
     def rows(self, signals: Signals, block: Plan) -> Rows:
         times = block.row + jnp.arange(BLOCK_ROWS, dtype=jnp.int32)
@@ -235,7 +235,7 @@ def sweep(
     `emphasis` weighs the outputs in `products`, which are zero unless we `differentiate`.
     """
     leaves, known, size = recursion.leaves(parameters), len(parameters), starts.shape[1]
-    sums = recursion.no_sums(parameters, starts, differentiate)
+    sums = Sums(*map(jnp.asarray, recursion.no_sums(parameters, starts, differentiate)))
     columns = len(sums.products)
     fresh = jnp.eye(size, columns, known, starts.dtype) * float(recursion.estimated)
     dtype = starts.dtype
@@ -253,9 +253,10 @@ def sweep(
         def add_equations(sensitivities: Array, products: Array, by_chunk: Array) -> Any:
             sensitivities = jnp.where(block.opens, fresh[None], sensitivities)
             sensitivities, jacobian = recursion.jacobian(leaves, sensitivities, states, rows)
-            root = jnp.sqrt(rows.weight * emphasis[None, :] * _reweighting(loss, errors))
+            weights, working = as_squares(loss, errors)
+            root = jnp.sqrt(rows.weight * emphasis[None, :] * weights)
             is_error = (jnp.arange(columns) == columns - 1)[None, None, :]
-            both = jnp.where(is_error, errors[..., None], jacobian) * root[..., None]
+            both = jnp.where(is_error, working[..., None], jacobian) * root[..., None]
             both = jnp.where(scored[..., None], both, 0).reshape(-1, columns)
             # XLA's fast matrix product wants the transpose to exist, not to be folded in.
             added = jax.lax.optimization_barrier(both.T) @ both
@@ -283,13 +284,6 @@ def sweep(
     slots = jnp.zeros((recursion.steps, size), dtype)
     sensitivities = jnp.zeros((recursion.steps, size, columns), dtype)
     return jax.lax.fori_loop(0, plan.count, run, (slots, sensitivities, sums))[2]
-
-
-def _reweighting(loss: Loss, errors: Array) -> Array:
-    """The weights with which squared errors have the gradient of `loss`."""
-    tiny = jnp.finfo(errors.dtype).eps
-    away = jnp.where(jnp.abs(errors) < tiny, tiny, errors)
-    return jnp.maximum(jax.grad(lambda e: loss(e).sum())(away) / (2 * away), 0)
 
 
 def _times(slope: Float[Array, "rows state"], state: Float[Array, "state columns"]) -> Array:

@@ -5,6 +5,8 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import curve_fit
+from scipy.signal import lfilter
 
 import jaxsid
 from jaxsid.core.precision import working_precision
@@ -52,7 +54,7 @@ def test_the_equations_are_those_of_finite_differences(horizon, estimated):
         model, data, horizon, warmup=4, estimated=estimated, sample_weights=weights
     )
     point, emphasis = objective.point(model), np.array([0.3, 0.7])
-    (sums,) = objective.sums([point], [emphasis])
+    sums = objective.sums(point, emphasis)
 
     u, y = model.scaling.scale_u(u), model.scaling.scale_y(y)
     warmup, state = 1 if estimated else 4, np.concatenate([y[0], np.zeros(2)])
@@ -74,7 +76,7 @@ def test_independent_rows_give_the_normal_equations():
     u, y = oracles.first_order_plant(150, 0, noise=0.1)
     model = linear([0.3, 0.1, 0.5], jaxsid.Lags(na=2, nb=1))
     objective = Objective(model, jaxsid.Data(u=u, y=y), 1)
-    (sums,) = objective.sums([objective.point(model)], [np.ones(1)])
+    sums = objective.sums(objective.point(model), np.ones(1))
     x = np.column_stack([y[1:-1], y[:-2], u[1:-1], np.ones(148)])
     both = np.column_stack([x, x @ [0.3, 0.1, 0.5, 0] - y[2:]])
     assert_allclose(sums.products, both.T @ both / 148, atol=1e-12)
@@ -88,8 +90,8 @@ def test_memory_does_not_grow_with_rows_times_parameters():
     model = jaxsid.mlp(data, LAGS, hidden=25)
     objective = Objective(model, data, "free")
     parameters, starts = objective.point(model)
-    fixed = objective.recursion, objective.loss, objective.signals
-    plan = jax.tree.map(lambda column: column[0], objective.plans)
+    fixed = objective.recursion, objective.passes.loss, objective.passes.signals
+    plan = jax.tree.map(lambda column: column[0], objective.passes.plans)
     moving = parameters, starts[0], np.ones(1), True, np.False_
     program = eqx.filter_jit(sweep).lower(*fixed, plan, *moving).compile().compiled
     assert program.memory_analysis().temp_size_in_bytes < 8 * rows * len(parameters) / 20
@@ -122,3 +124,21 @@ def test_compiled_code_solves_a_batch_without_lapack_whose_threads_would_deadloc
         compiled = jax.jit(gauss_newton._solve_each)
         assert "lapack" not in compiled.lower(matrices, rights).as_text()
         assert_allclose(compiled(matrices, rights), np.linalg.solve(matrices, rights), atol=1e-12)
+
+
+@pytest.mark.parametrize("estimated", [False, True])
+def test_init_and_step_end_in_the_covariance_that_scipy_finds(estimated):
+    u, y = oracles.first_order_plant(200, 0, noise=0.3)
+    model = linear([0.5, 0.5], LAGS, intercept=False)
+    objective = Objective(model, jaxsid.Data(u=u, y=y), "free", estimated=estimated)
+    cost, state = Cost(np.ones(1), np.zeros(2)), levenberg.init(objective, objective.point(model))
+    while state.active:
+        state = levenberg.step(objective, cost, state)
+    found = gauss_newton.solution(objective, cost, state)
+
+    def run(u, a, b, first=y[0]):
+        return lfilter([b], [1, -a], u, zi=[a * first])[0]
+
+    best, covariance = curve_fit(run, u[:-1], y[1:], [0.8, 1, 0][: 2 + estimated])
+    assert_allclose(found.model.cell.weights[0], best[:2], atol=1e-5)
+    assert_allclose(np.linalg.inv(found.information), covariance[:2, :2], rtol=0.02)

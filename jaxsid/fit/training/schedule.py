@@ -1,78 +1,148 @@
 """The order of work in `train`: stages, and the rounds after which models are judged."""
 
-from collections.abc import Iterator
-from typing import Any
+import functools
+import operator
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jaxtyping import Float, Int
 
-from jaxsid.fit.training.job import Job, Trainee
+from jaxsid.cells.base import Cell
+from jaxsid.core.precision import array_module, choose, traced
+from jaxsid.fit.training.job import Job
 from jaxsid.model.rollout import Horizon
-from jaxsid.solvers import levenberg
-from jaxsid.solvers.descent import descend
-from jaxsid.solvers.objective import Point
+from jaxsid.solvers import descent, levenberg
+from jaxsid.solvers.control import branch, least, loop
+from jaxsid.solvers.objective import Objective
 
 # Free-run training starts on chunks, which cannot drift far, and finishes on whole records.
 _CHUNK_ROWS, _MOST_CHUNKS, _WHOLE_SHARE = 1024, 128, 0.25
-_RESCUE_STEPS, _ROBUST_PERIOD = 10, 5
+_RESCUE_STEPS, _OBSERVER_STEPS, _OPTAX_ROUNDS = 10, 5, 50
+# The errors are sized after this many rounds, and the loss follows a change by this factor.
+_RESIZING_PERIOD, _RESIZED = 5, 1.05
 
 
-def levenberg_rounds(job: Job, runs: list[Trainee], iterations: int) -> Iterator[tuple[int, bool]]:
-    """Update the runs step by step, yielding the steps done and whether a stage has ended."""
+class Run(NamedTuple):
+    """One start: where it has got to, the best cell that it has passed, and that cell's loss."""
 
-    def begin(horizon: Horizon, chunk: int | None) -> tuple[Any, ...]:
-        objective, cost = job.problem(horizon, chunk)
-        points = levenberg.settle_states(objective, cost, [objective.point(r.latest) for r in runs])
-        return objective, cost, levenberg.begin(objective, cost, points)
+    latest: Cell
+    best: Cell
+    loss: Float[Any, ""]
+    waited: Int[Any, ""]
+    history: Float[Any, " steps"]
 
-    def stage(begun: tuple[Any, ...], until: int) -> Iterator[tuple[int, bool]]:
-        nonlocal done
-        objective, cost, attempts = begun
-        while done < until and any(attempt.active for attempt in attempts):
-            if job.robust and done % _ROBUST_PERIOD == 0:
-                job.rescale(runs[np.argmin([attempt.value for attempt in attempts])].latest)
-                objective.loss = job.loss
-                attempts = levenberg.begin(objective, cost, [each.point for each in attempts])
-            attempts = levenberg.advance(objective, cost, attempts)
-            done += 1
-            for run, attempt in zip(runs, attempts, strict=True):
-                run.latest, run.moments = objective.model(attempt.point), attempt.sums.moments
-                run.history.append(float(attempt.value))
-            yield done, done == until or not any(attempt.active for attempt in attempts)
 
-    done, longest = 0, max(len(record.y) for record in job.data.records)
-    chunk = max(_CHUNK_ROWS, len(job.data) // _MOST_CHUNKS)
-    if job.horizon != "free":
-        yield from stage(begin(job.horizon, chunk if longest > 8 * chunk else None), iterations)
-        return
-    if longest > 2 * chunk and (chunked := int(iterations * (1 - _WHOLE_SHARE))):
-        yield from stage(begin("free", chunk), chunked)
+class Training(NamedTuple):
+    runs: list[Run]
+    done: Int[Any, ""]
+    usual: Float[Any, " outputs"]
+
+
+def run_stages(job: Job) -> list[Run]:
+    data, iterations, is_traced = job.data, job.iterations, traced(job)
+    usual = job.usual_error(job.starts[0]) if job.adapts else np.zeros(0)
+    # A program needs its history's room beforehand, with some for the last round to spill into.
+    history = np.full(2 * iterations * is_traced, np.nan)
+    runs = [Run(m.cell, m.cell, job.value(m, usual), np.int32(0), history) for m in job.starts]
+    training = Training(runs, np.int32(0), usual)
+    longest = max(len(record.y) for record in data.records)
+    chunk = max(_CHUNK_ROWS, len(data) // _MOST_CHUNKS)
+    if job.optimiser is not None or job.horizon != "free":
+        chunked = job.optimiser is None and longest > 8 * chunk
+        return _stage(job, training, job.horizon, chunk if chunked else None, iterations).runs
+    if longest > 2 * chunk and (early := int(iterations * (1 - _WHOLE_SHARE))):
+        training = _stage(job, training, "free", chunk, early)
     # A start that diverges has no gradient, but shorter runs of it have.
     rescues: list[tuple[Horizon, int | None]] = [("free", max(64, chunk // 16)), (1, None)]
-    whole = begin("free", None)
-    for horizon, rows in rescues:
-        if all(attempt.active for attempt in whole[2]):
+    for horizon, rows in [] if is_traced else rescues:
+        if not job.held_out and all(run.loss < np.inf and not run.waited for run in training.runs):
             break
-        yield from stage(begin(horizon, rows), done + _RESCUE_STEPS)
-        whole = begin("free", None)
-    yield from stage(whole, max(iterations, done + 1))
+        objective, cost = job.problem("free", None)
+        begun = levenberg.begin(objective, cost, _points(job, objective, cost, training.runs))
+        if all(state.active for state in begun):
+            break
+        training = _stage(job, training, horizon, rows, training.done + _RESCUE_STEPS)
+    until = iterations if is_traced else max(iterations, training.done + 1)
+    return _stage(job, training, "free", None, until).runs
 
 
-def descent_rounds(
-    job: Job, runs: list[Trainee], optimiser: Any, iterations: int
-) -> Iterator[tuple[int, bool]]:
-    if job.robust:
-        job.rescale(job.model)
-    objective, cost = job.problem(job.horizon, None)
-    points: list[Point] = [objective.point(run.latest) for run in runs]
-    rounds = descend(objective, cost, points, optimiser, iterations)
-    for count, (best, values) in enumerate(rounds, 1):
-        for run, point, own in zip(runs, best, values, strict=True):
-            run.latest = objective.model(point)
-            run.history += own.tolist()
-            if run.observer.objective:
-                run.moments = objective.sums([point])[0].moments
-        done = len(runs[0].history)
-        if job.robust and count % _ROBUST_PERIOD == 0 and done < iterations:
-            job.rescale(runs[np.argmin(values.min(axis=1))].latest)
-            objective.loss = job.loss
-        yield done, done == iterations
+def _stage(
+    job: Job, training: Training, horizon: Horizon, chunk: int | None, until: Any
+) -> Training:
+    """Train until this many steps are done in all, every start has converged, or patience ends."""
+    objective, cost = job.problem(horizon, chunk)
+    length = 1 if job.optimiser is None else -(-job.iterations // _OPTAX_ROUNDS)
+
+    def goes_on(carry: tuple[Training, Any]) -> Any:
+        (runs, done, _), states = carry
+        patient = _any(run.waited < job.patience for run in runs) | (not job.held_out)
+        return (done < until) & _any(state.active for state in states) & patient
+
+    def advance(carry: tuple[Training, Any]) -> tuple[Training, Any]:
+        (runs, done, usual), states = carry
+        own = objective.with_loss(job.minimised(usual))
+        steps = array_module(done).minimum(until - done, length)
+        if job.optimiser is None:
+            states = levenberg.advance(own, cost, states)
+            values = [state.value[None] for state in states]
+        else:
+            advanced = descent.advance(own, cost, job.optimiser, states, steps, length)
+            states, values = map(list, zip(*advanced, strict=True))
+        runs = [
+            run._replace(history=_recorded(run.history, done, steps, each))
+            for run, each in zip(runs, values, strict=True)
+        ]
+        training = Training(runs, done + steps, usual)
+        if not traced(done):
+            job.progress("training", min(int(training.done), job.iterations), job.iterations)
+        if job.adapts:
+            due = (training.done % (_RESIZING_PERIOD * length) == 0) & (training.done < until)
+            due |= ~_any(state.active for state in states)
+            best = least([state.point for state in states], [state.value for state in states])
+            new = branch(due, lambda: job.usual_error(objective.model(best)), lambda: usual)
+            resized = ((new > _RESIZED * usual) | (usual > _RESIZED * new)).any()
+            again = training._replace(usual=new), [state.restarted() for state in states]
+            training, states = choose(resized, again, (training, states))
+        return _judged(job, objective, training, states) if job.held_out else training, states
+
+    points = _points(job, objective, cost, training.runs)
+    if job.optimiser is None:
+        states = [levenberg.init(objective, point) for point in points]
+    else:
+        states = [descent.init(objective.recursion, job.optimiser, point) for point in points]
+    training, states = loop(goes_on, advance, (training, states))
+    return training if job.held_out else _judged(job, objective, training, states)
+
+
+def _points(job: Job, objective: Objective, cost: Any, runs: list[Run]) -> list[Any]:
+    points = [objective.point(job.starts[0].replaced(cell=run.latest)) for run in runs]
+    return points if job.optimiser else levenberg.settle_states(objective, cost, points)
+
+
+def _judged(job: Job, objective: Objective, training: Training, states: Any) -> Training:
+    """Each run moved on to its state, which becomes its best if it beats that."""
+    runs, steps = [], _OBSERVER_STEPS * (job.horizon == "free")
+    for run, state, observer in zip(training.runs, states, job.observers, strict=True):
+        latest = model = objective.model(state.point)
+        if observer.objective:
+            sums = objective.sums(state.point) if job.optimiser else state.sums
+            model = observer.attach(latest, sums.moments, steps)
+        if job.loss is None:
+            run = run._replace(loss=job.value(model.replaced(cell=run.best), training.usual))
+        better = Run(
+            latest.cell, model.cell, job.value(model, training.usual), 0 * run.waited, None
+        )
+        worse = Run(latest.cell, run.best, run.loss, run.waited + 1, None)
+        runs.append(choose(better.loss < run.loss, better, worse)._replace(history=run.history))
+    return training._replace(runs=runs)
+
+
+def _recorded(history: Any, done: Any, steps: Any, values: Any) -> Any:
+    if traced(history, values):
+        return jax.lax.dynamic_update_slice_in_dim(history, values, done, 0)
+    return np.append(history, values[:steps])
+
+
+def _any(flags: Any) -> Any:
+    return functools.reduce(operator.or_, flags)

@@ -1,27 +1,32 @@
 """`train`: fit any cell at any horizon."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.cells.state_space import StateSpace
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.core.progress import Progress, silent
-from jaxsid.fit.training.job import Job, Trainee
-from jaxsid.fit.training.schedule import descent_rounds, levenberg_rounds
+from jaxsid.diagnose.faults import check_values
+from jaxsid.fit.training.job import Job
+from jaxsid.fit.training.schedule import Run, run_stages
 from jaxsid.model.ensemble import as_model
+from jaxsid.model.held_out import held_out_errors
+from jaxsid.model.info import Info
 from jaxsid.model.prediction import resolve_warmup
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, as_records, with_channels
+from jaxsid.solvers.control import least
 from jaxsid.solvers.least_squares import check_mesh
+from jaxsid.solvers.losses import Loss, squared
 from jaxsid.solvers.observer import Observer
-from jaxsid.solvers.sweep import Loss
 
 
 def train(model: Any, data: Data, horizon: Horizon = "free", **options: Any) -> Model:
@@ -31,7 +36,7 @@ def train(model: Any, data: Data, horizon: Horizon = "free", **options: Any) -> 
     """
     starts = model if isinstance(model, list | tuple) else [model]
     trained = train_each(starts, data, horizon, **options)
-    return min(trained, key=lambda each: each.info.details["loss"])
+    return least(trained, [each.info.details["loss"] for each in trained])
 
 
 def train_each(
@@ -65,55 +70,75 @@ def train_each(
     - `loss`: "robust" grows linearly beyond the usual size of the errors. A function maps an
       array of errors, in the model's scaled units, to their losses.
     - `estimate_states`: whether each record's initial state is fitted too, instead of being set
-      from `warmup` measured rows. By default it is for state-space models.
+      from `warmup` measured rows. By default the cell says; state-space ones do.
     - `mesh`: a `jax.sharding.Mesh` to spread the starts over.
 
     `info.details` of a result has its `loss` (on `validation`, if given) and `loss_history`. A
-    start that still diverges has an infinite loss; if all do, that is an error.
+    start that still diverges has an infinite loss; if all do, that is an error, unless traced.
     """
     starts = _checked_starts(models)
-    first = starts[0]
-    data = with_channels(data, first.channels)
+    data = with_channels(data, starts[0].channels)
     horizon = _checked_horizon(horizon, data)
     iterations = (100 if optimiser is None else 1000) if iterations is None else iterations
     _check_options(iterations, patience, weight_decay, loss, optimiser, mesh)
     weights = _sample_weights(sample_weights, data)
+    # Weights and other losses are the user's own way round wild outputs.
+    if array_module(data) is np and loss == "squared" and weights is None:
+        check_values(data)
+    if is_traced := traced(starts, data, weights, weight_decay):
+        starts, data = cast((starts, data))
     data, weights, held_out = _hold_out(data, weights, validation)
-    is_state_space = isinstance(first.cell, StateSpace)
+    starts = [_described(start, data) for start in starts]
+    first = starts[0]
     job = Job(
-        first,
+        starts,
+        [Observer(start, data) for start in starts],
         data,
+        held_out and held_out.aligned_to(first.channels),
         horizon,
         resolve_warmup(starts, warmup),
-        is_state_space if estimate_states is None else estimate_states,
-        np.concatenate(weights) if weights else None,
+        first.cell.estimates_state if estimate_states is None else estimate_states,
+        array_module(weights).concatenate(weights) if weights else None,
         _output_weights(output_weights, first, data),
         weight_decay,
-        loss,
+        loss if callable(loss) else squared if loss == "squared" else None,
+        optimiser,
+        min(iterations, 2**30),
+        min(patience, 2**30),
+        progress,
         mesh,
     )
-    held_out = held_out and held_out.aligned_to(first.channels)
-    runs = [Trainee(start, Observer(start, data)) for start in starts]
-    if optimiser is None:
-        rounds = levenberg_rounds(job, runs, iterations)
-    else:
-        rounds = descent_rounds(job, runs, optimiser, iterations)
-
-    def check() -> None:
-        for run in runs:
-            steps = 5 if horizon == "free" else 0
-            run.offer(run.observer.attach(run.latest, run.moments, steps), job, held_out)
-
-    for done, ends_stage in rounds:
-        progress("training", min(done, iterations), iterations)
-        if held_out or ends_stage:
-            check()
-        if held_out and all(run.waited >= patience for run in runs):
-            break
+    runs = run_stages(job)
     progress("training", iterations, iterations)
-    if all(run.least(job, held_out) == np.inf for run in runs):
+    if not is_traced and all(run.loss == np.inf for run in runs):
         raise InputError("the model diverges on these records, and training did not cure it")
-    return [run.result(job, held_out) for run in runs]
+    return [_result(job, start, run) for start, run in zip(starts, runs, strict=True)]
+
+
+def _result(job: Job, start: Model, run: Run) -> Model:
+    # What an earlier fit reported describes other parameters.
+    model = start.replaced(cell=run.best).with_info(warmup=job.warmup, errors={}, notes=())
+    if traced(run):
+        details = {"loss": run.loss, "loss_history": run.history[: job.iterations]}
+        return model.with_info(details=details)
+    details = {"loss": float(run.loss), "loss_history": run.history.tolist()}
+    model = model.trimmed().with_info(details=details)
+    return model.with_info(errors=held_out_errors(model, job.held_out)) if job.held_out else model
+
+
+def _described(model: Model, data: Data) -> Model:
+    """The model with the names, units and sample time that it lacks, and ranges to hold `data`."""
+    own, seen = model.channels, Info.of(data)
+    names = own if own.named else data.channels
+    pairs = zip(names.inputs + names.outputs, data.inputs + data.outputs, strict=True)
+    units = {name: data.units[other] for name, other in pairs if other in data.units}
+    sample_time = own.sample_time or data.sample_time
+    channels = replace(names, units={**units, **own.units}, sample_time=sample_time)
+    xp = array_module(model.info.ranges, seen.ranges)
+    both = xp.hstack([xp.array(each) for each in (model.info.ranges, seen.ranges) if len(each)])
+    ranges = xp.stack([both.min(axis=1), both.max(axis=1)], axis=1)
+    ranges = tuple(map(tuple, ranges.tolist())) if xp is np else ranges
+    return model.with_info(channels=channels, ranges=ranges)
 
 
 def _check_options(
@@ -121,7 +146,7 @@ def _check_options(
 ) -> None:
     check_count(iterations, "iterations")
     check_count(patience, "patience")
-    if not 0 <= weight_decay < np.inf:
+    if array_module(weight_decay) is np and not 0 <= weight_decay < np.inf:
         raise InputError(f"weight_decay is a number from 0 up, not {weight_decay!r}")
     if not callable(loss) and loss not in ("squared", "robust"):
         raise InputError(f"the loss is 'squared', 'robust' or a function, not {loss!r}")
@@ -168,6 +193,8 @@ def _checked_starts(models: Sequence[Any]) -> list[Model]:
         parts += jax.tree.leaves((model.regressors, model.scaling))
         return jax.tree.structure(numerics), parts
 
+    if len(singles) == 1 or array_module(singles) is not np:
+        return singles
     (structure, parts), *others = map(fixed_part, singles)
     if any(s != structure or not all(map(np.array_equal, p, parts)) for s, p in others):
         raise InputError("starts that train at once must differ only in their trainable values")
@@ -180,12 +207,12 @@ def _sample_weights(given: Any, data: Data) -> list[np.ndarray] | None:
     parts = as_records(given, "sample_weights")
     if [part.shape for part in parts] != [(len(record.y), 1) for record in data.records]:
         raise InputError("sample_weights needs one weight for each sample of each record")
-    if not all((part >= 0).all() for part in parts):
+    if array_module(parts) is np and not all((part >= 0).all() for part in parts):
         raise InputError("sample_weights must be numbers from 0 up")
     return [part[:, 0] for part in parts]
 
 
-def _output_weights(given: Any, model: Model, data: Data) -> Float[np.ndarray, " outputs"]:
+def _output_weights(given: Any, model: Model, data: Data) -> Float[Any, " outputs"]:
     count = len(model.outputs)
     weights = np.ones(count) if given is None else np.array(given, float)
     if weights.shape != (count,) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import bucket, pad_axis
+from jaxsid.core.precision import array_module, bucket, pad_axis, traced
 from jaxsid.model.prediction import stretches
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
     count: Int[Any, ""]
 
 
-class Tape(NamedTuple):
+class Layout(NamedTuple):
     """`plans` and `starts` have a leading axis of lanes, which are independent."""
 
     signals: Signals
@@ -62,40 +62,48 @@ def lay_out(
     lanes: int,
     weights: Float[np.ndarray, " rows"] | None,
     capacity: int = 0,
-) -> Tape:
+) -> Layout:
     """Cut the records into chunks of about `chunk` rows (None: whole), spread over lanes.
 
-    Tapes of the same `capacity` in rows share their shapes, unless it is huge.
+    Layouts of the same `capacity` in rows share their shapes, unless it is huge. Traced ones
+    have no program to share, and are as small as can be.
     """
-    y = model.scaling.scale_y(np.concatenate([record.y for record in data.records]))
-    present = ~np.isnan(y)
-    if not present.all():
-        latest = np.maximum.accumulate(np.where(present, np.arange(len(y))[:, None], 0), axis=0)
-        y = np.nan_to_num(np.take_along_axis(y, latest, axis=0))
-    u = model.scaling.scale_u(np.concatenate([record.u for record in data.records]))
+    xp, is_traced = array_module(data, model.scaling, weights), traced(data, model, weights)
+    u, y = (xp.concatenate(parts) for parts in zip(*data.records, strict=True))
+    u, y = model.scaling.scale_u(u), model.scaling.scale_y(y)
+    present = ~xp.isnan(y)
+    if xp is not np or not present.all():
+        seen = xp.where(present, xp.arange(len(y))[:, None], present.argmax(axis=0)[None, :])
+        y = xp.nan_to_num(xp.take_along_axis(y, xp.maximum.accumulate(seen, axis=0), axis=0))
     weight = np.ones(len(y)) if weights is None else weights
     chunks = _chunks(model, data, warmup, chunk)
-    totals = sum(weight[begin:end] @ present[begin:end] for _, begin, end, _ in chunks)
-    if not np.all(totals):
+    totals = sum(
+        weight[begin:end] @ present[begin:end].astype(float) for _, begin, end, _ in chunks
+    )
+    if array_module(totals) is np and not np.all(totals):
         raise InputError(f"too few rows: an output has none to fit after a warm-up of {warmup}")
 
-    rows = _capacity(max(len(y), capacity if capacity <= _HUGE else 0) + BLOCK_ROWS)
     groups = np.array_split(chunks, min(lanes, len(chunks)))
     lengths = [-(-(group[:, 2] - group[:, 0]) // BLOCK_ROWS) for group in groups]
-    most_blocks = max(int(each.sum()) for each in lengths)
-    blocks = bucket(most_blocks, 2 * rows // BLOCK_ROWS // (len(groups) if lanes > 2 else 1) + 1)
-    slots = bucket(len(groups[0]), 1 if lanes > 2 else 16 if rows <= 2**13 else 128, 4)
+    rows, slots = len(y) + BLOCK_ROWS, len(groups[0])
+    blocks = max(int(each.sum()) for each in lengths)
+    if not is_traced:
+        rows = _capacity(max(rows, capacity + BLOCK_ROWS if capacity <= _HUGE else 0))
+        blocks = bucket(blocks, 2 * rows // BLOCK_ROWS // (len(groups) if lanes > 2 else 1) + 1)
+        slots = bucket(slots, 1 if lanes > 2 else 16 if rows <= 2**13 else 128, 4)
     plans = [_plan(group, each, blocks) for group, each in zip(groups, lengths, strict=True)]
     back = np.arange(1, model.y_reach + 1)
     windows = [
         y[group[:, :1] - back].reshape(len(group), back.size * y.shape[1]) for group in groups
     ]
     size = windows[0].shape[1] + model.cell.hidden_size
-    return Tape(
-        Signals(*(pad_axis(part, rows) for part in (np.nan_to_num(u, False), y, present, weight))),
+    # Chunks go round missing inputs. Traced ones cannot, so there a gap must spoil the loss.
+    u = np.nan_to_num(u, False) if xp is np else u
+    return Layout(
+        Signals(*(pad_axis(part, rows) for part in (u, y, present, weight))),
         Plan(*map(np.stack, zip(*plans, strict=True))),
-        np.stack([pad_axis(pad_axis(window, slots), size, axis=1) for window in windows]),
-        np.asarray(totals),
+        xp.stack([pad_axis(pad_axis(window, slots), size, axis=1) for window in windows]),
+        xp.asarray(totals),
     )
 
 
