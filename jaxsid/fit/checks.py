@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.core.precision import array_module
 from jaxsid.records.data import Data, check_data
 from jaxsid.records.lags import Lags, Regressors
 
@@ -32,6 +33,8 @@ def regressors_for(data: Data, lags: Lags, warmup: int | None = None) -> Regress
 def uninformative_inputs(data: Data) -> dict[int, str]:
     """Each input that is constant, or a copy of an earlier one in other units, with a message."""
     found = {}
+    if array_module(data) is not np:
+        return found
     u = data.records[0].u if len(data.records) == 1 else np.vstack([r.u for r in data.records])
     for index, name in enumerate(data.inputs):
         if not np.fmax.reduce(u[:, index]) > np.fmin.reduce(u[:, index]):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Bool
 
 from jaxsid.core.precision import array_module, cast, choose, traced
@@ -42,3 +43,11 @@ def least(items: Sequence[T], values: Sequence[Any]) -> T:
     """The first item of least value."""
     pairs = zip(values, items, strict=True)
     return functools.reduce(lambda a, b: choose(b[0] < a[0], b, a), pairs)[1]
+
+
+def unbatched(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, which calls LAPACK, in a loop where `vmap` would batch it on a CPU.
+
+    A batched call waits for XLA's own threads, so several at once deadlock.
+    """
+    return sequential_vmap(function) if jax.default_backend() == "cpu" else function

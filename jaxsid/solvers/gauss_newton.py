@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 from scipy.linalg.lapack import dposv  # pyright: ignore[reportAttributeAccessIssue]
 
 from jaxsid.core.precision import array_module
+from jaxsid.solvers.control import unbatched
 from jaxsid.solvers.objective import Objective, Point
 from jaxsid.solvers.solution import Solution
 from jaxsid.solvers.sweep import Sums
@@ -160,6 +161,10 @@ def _solve_definite(matrix: Any, right: Any) -> Any:
     if array_module(matrix) is np:
         _, solution, failed = dposv(matrix, right, overwrite_a=True)
         return np.nan * solution if failed else solution
+    return unbatched(_cholesky_solve)(matrix, right)
+
+
+def _cholesky_solve(matrix: Any, right: Any) -> Any:
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), right)
 
@@ -167,8 +172,7 @@ def _solve_definite(matrix: Any, right: Any) -> Any:
 def _solve_each(matrices: Float[Any, "chunks n n"], rights: Float[Any, "chunks n m"]) -> Any:
     """For small positive definite matrices.
 
-    JAX's batched solve waits for XLA's own threads, which deadlocks when several loops run at once,
-    so compiled code inverts by Gauss-Jordan elimination.
+    Compiled code inverts them by Gauss-Jordan elimination, as LAPACK must be `unbatched`.
     """
     if array_module(matrices) is np:
         return np.linalg.solve(matrices, rights) if np.isfinite(matrices).all() else np.nan * rights

@@ -83,7 +83,7 @@ def train_each(
     _check_options(iterations, patience, weight_decay, loss, optimiser, mesh)
     weights = _sample_weights(sample_weights, data)
     # Weights and other losses are the user's own way round wild outputs.
-    if array_module(data) is np and loss == "squared" and weights is None:
+    if loss == "squared" and weights is None:
         check_values(data)
     if is_traced := traced(starts, data, weights, weight_decay):
         starts, data = cast((starts, data))
