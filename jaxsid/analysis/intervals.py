@@ -72,10 +72,14 @@ def simulate_interval(model: Any, u: Any, history: Any = None, level: float = 0.
     return Interval(*interval.reshape(3, *runs.shape[1:]))
 
 
-def _calibrated(model: Any, level: float) -> AbstractModel:
-    model = as_model(model)
+def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise InputError(f"the level is a probability between 0 and 1, such as 0.9, not {level}")
+
+
+def _calibrated(model: Any, level: float) -> AbstractModel:
+    model = as_model(model)
+    check_level(level)
     if not model.info.errors:
         raise InputError(
             "this model has no held-out errors to make intervals from; get them with "

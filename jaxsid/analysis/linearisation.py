@@ -1,7 +1,8 @@
 """A model near an equilibrium: A, B, C, D, their responses, and the static curve."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,12 +18,14 @@ from jaxsid.analysis.equilibrium import (
     training_box,
     typical_gain,
 )
+from jaxsid.analysis.parameters import Bounds, bounds
 from jaxsid.analysis.responses import (
     Transfer,
     integrating,
     marginal,
     settled_gain,
     transfer_of,
+    unwrapped_phase,
 )
 from jaxsid.analysis.state_equations import state_units
 from jaxsid.analysis.validity import beyond_ranges
@@ -30,18 +33,29 @@ from jaxsid.core import limits
 from jaxsid.core.errors import DataWarning, InputError, check_count
 from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
+from jaxsid.model.covariance import deviations, standard_errors
 from jaxsid.model.ensemble import as_model
+from jaxsid.model.single import Model
 from jaxsid.records.data import Channels, find_channels
 
 # Past this many states, most are stored samples, and a sparse product is the quicker.
 _MOST_DENSE = 200
 
 
+class NoiseFilter(NamedTuple):
+    """White noise of this `variance` through a filter, in rising powers of q⁻¹."""
+
+    numerator: Float[np.ndarray, " powers"]
+    denominator: Float[np.ndarray, " powers"]
+    variance: float
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Linearisation:
     """δx(t+1) = A δx + B δu and δy = C δx + D δu, about the equilibrium `x`, `u`, `y`.
 
-    Everything is in the user's units. `states` names the entries of the state.
+    Everything is in the user's units. `states` names the entries of the state. The
+    matrices leave out any `disturbance`. `origin` is the model, and the `u` and `y` asked for.
     """
 
     A: Float[np.ndarray, "states states"]
@@ -54,6 +68,7 @@ class Linearisation:
     states: tuple[str, ...]
     channels: Channels
     typical_gain: Float[np.ndarray, "outputs inputs"] | float = 1.0
+    origin: tuple[AbstractModel, np.ndarray, np.ndarray] | None = None
 
     @property
     def sample_time(self) -> float | None:
@@ -99,6 +114,46 @@ class Linearisation:
         """The response at `omega`: radians per unit of time, or per sample with no sample time."""
         return self.transfer(1j * finite_values(omega, "omega") * (self.sample_time or 1))
 
+    def gain_interval(self, level: float = 0.9) -> Bounds:
+        """`gain`, with bounds that hold the true gain with probability `level`.
+
+        They follow from the covariance of the model's parameters, and are infinite where the
+        records say nothing. The other intervals are alike, and hold at each point on its own.
+        """
+        return bounds(self.gain, standard_errors(*self._deviations(lambda own: own.gain)), level)
+
+    def step_interval(self, samples: int, level: float = 0.9) -> Bounds:
+        spread = self._deviations(lambda own: own.step_response(samples))
+        return bounds(self.step_response(samples), standard_errors(*spread), level)
+
+    def frequency_interval(self, omega: Any, level: float = 0.9, phase: bool = False) -> Bounds:
+        """Of the response's magnitude or, at positive `omega`, of its `phase` in radians."""
+        response = self.frequency_response(omega)
+        spread, unknown = self._deviations(lambda own: own.frequency_response(omega))
+        spread = np.where(response == 0, abs(spread), spread * np.exp(-1j * np.angle(response)))
+        if not phase:
+            size, lower, upper = bounds(abs(response), standard_errors(spread.real, unknown), level)
+            return Bounds(size, np.maximum(lower, 0), upper)
+        angles = finite_values(omega, "omega") * (self.sample_time or 1)
+        if not (len(angles) and (angles > 0).all()):
+            raise InputError("a phase is followed from 0 to positive frequencies only")
+        error = standard_errors(spread.imag / (abs(response) + (response == 0)), unknown)
+        error[response == 0] = np.inf
+        return bounds(unwrapped_phase(self.transfer, self.poles, angles), error, level)
+
+    @property
+    def disturbance(self) -> list[NoiseFilter]:
+        """What is added to each output. Empty if the model has no disturbance of its own."""
+        model = self.origin and self.origin[0]
+        if not isinstance(model, Model) or (noise := model.disturbance) is None:
+            return []
+        parts = zip(noise.ma, noise.ar, noise.variance * model.scaling.y_scale**2, strict=True)
+        return [NoiseFilter(np.append(1, c), np.append(1, d), float(v)) for c, d, v in parts]
+
+    def _deviations(self, quantity: Callable[["Linearisation"], np.ndarray]) -> Any:
+        model, *asked = self.origin or (None,)
+        return deviations(model, lambda moved: quantity(_about(moved, *asked)), self.typical_gain)
+
     @property
     def operating_point(self) -> str:
         return _described(self.channels, self.u, self.y)
@@ -142,12 +197,20 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
     middle of their training ranges or, if nothing rests there, the outputs are. Failing that too,
     it is the equilibrium nearest to both.
     """
-    model = as_model(model).undisturbed()
+    model = as_model(model)
     inputs, outputs = (
         operating_values(u, model.inputs, "u"),
         operating_values(y, model.outputs, "y"),
     )
-    attempts = [(inputs, outputs)]
+    result = _about(model, inputs, outputs)
+    if beyond_ranges(model, np.r_[result.u, result.y]).any():
+        message = f"the equilibrium {result.operating_point} lies outside the training ranges"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return result
+
+
+def _about(whole: AbstractModel, inputs: np.ndarray, outputs: np.ndarray) -> Linearisation:
+    model, attempts = whole.undisturbed(), [(inputs, outputs)]
     if model.inputs and np.isnan(outputs).all() and np.isnan(inputs).any():
         u_middle, y_middle = np.split(training_box(model)[0], [len(inputs)])
         middle = np.where(np.isnan(inputs), u_middle, inputs)
@@ -159,11 +222,7 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
             "a model that integrates rests at one input only, so give y alone, and one that "
             "saturates cannot reach every y"
         )
-    result = _in_user_units(model, point)
-    if beyond_ranges(model, np.r_[point.u, point.y]).any():
-        message = f"the equilibrium {result.operating_point} lies outside the training ranges"
-        warnings.warn(message, DataWarning, stacklevel=2)
-    return result
+    return replace(_in_user_units(model, point), origin=(whole, inputs, outputs))
 
 
 def static_curve(

@@ -10,6 +10,7 @@ LIMITS = {
     "horizons at once": 1_024,
     "regressors": 4_096,
     "paths": 400,
+    "coefficients for one output": 256,
     "candidate terms": 200_000,
     "degrees of a polynomial": 20,
     "ARX structures": 200_000,

@@ -13,7 +13,7 @@ from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, Record, interpolated
-from jaxsid.records.lags import Lags
+from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.filters import Series
 from jaxsid.solvers.prediction_error import Estimate, Values, minimise
 
@@ -78,7 +78,7 @@ def with_best_start(estimate: Estimate, delay: int) -> Estimate:
 def assembled(
     data: Data,
     scaling: Scaling,
-    lags: Lags,
+    lags: Lags | Regressors,
     estimates: Sequence[Estimate],
     cell_of: Callable[[int, Values], Cell],
 ) -> Model:

@@ -60,6 +60,15 @@ def has_covariance(model: Any) -> bool:
     return bool((entries < len(flat)).all() and np.allclose(flat[entries], values, 1e-6, 0))
 
 
+def check_covariance(model: Any) -> Model:
+    if not has_covariance(model):
+        raise InputError(
+            "this model has no parameter covariance: those straight from fit_process and "
+            "fit_transfer have one, and lose it if their parameters change"
+        )
+    return model
+
+
 def deviations(
     model: Any, quantity: Callable[[Model], np.ndarray], scale: Any = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -68,11 +77,7 @@ def deviations(
     The root of the sum of the squares of the first, down its rows, is the standard error.
     `scale` is the quantity's usual size.
     """
-    if not has_covariance(model):
-        raise InputError(
-            f"this {model.family} model has no parameter covariance: those straight from "
-            "fit_process and fit_transfer have one, and lose it if their parameters change"
-        )
+    model = check_covariance(model)
     entries, values, factor, blind = (np.asarray(model.info.details[name]) for name in _PARTS)
     flat, base = numbers(model), quantity(model)
     longest = (1e-3 if single_precision() else 1e-6) * (1 + abs(values))

@@ -102,7 +102,7 @@ class Disturbance(eqx.Module):
 
 def integrates(ar: Any) -> bool:
     """Whether 1 is a root of the polynomial with these coefficients after its leading 1."""
-    return abs(1 + sum(ar)) < 1e-14
+    return bool(abs(1 + sum(ar)) < 1e-14)
 
 
 def state_spread(

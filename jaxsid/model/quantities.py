@@ -1,6 +1,7 @@
 """A model's parameters by name, in the data's units, and a process model as engineers write it."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxsid.cells.process import NO_LAG, Process
-from jaxsid.core.tables import Table
+from jaxsid.cells.transfer import Transfer
 from jaxsid.model.covariance import deviations, has_covariance, standard_errors
 from jaxsid.model.disturbance import integrates
 from jaxsid.model.single import Model
@@ -63,18 +64,11 @@ class ProcessPath(NamedTuple):
 
 def quantities(model: Model, like: Model) -> dict[str, float]:
     """The values of the parameters that `like` has, in a model of the same structure."""
-    named = dict(_process(model, like) if isinstance(model.cell, Process) else _leaves(model))
-    if model.disturbance is None or like.disturbance is None:
-        return named
-    for output, name in enumerate(model.outputs):
-        whose = f" of {name}" * (len(model.outputs) > 1)
-        ar, ma = model.disturbance.ar[output], model.disturbance.ma[output]
-        own_ar, own_ma = like.disturbance.ar[output], like.disturbance.ma[output]
-        walks = integrates(own_ar)
-        ar = 1 + np.cumsum(ar) if walks else ar
-        for stem, values, own, less in (("ar", ar, own_ar, walks), ("ma", ma, own_ma, 0)):
-            count = len(np.trim_zeros(own, "b")) - less
-            named |= {f"{stem}{k + 1}{whose}": float(values[k]) for k in range(count)}
+    own = {Process: _process, Transfer: _transfer}.get(type(model.cell), _leaves)
+    named = dict(own(model, like))
+    for output in range(len(model.outputs) if model.disturbance is not None else 0):
+        for letter, values in _noise(model, like, output).items():
+            named |= _numbered(letter, values, _whose(model, output))
     return named
 
 
@@ -87,27 +81,37 @@ def estimates(model: Model) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
     return named, spread, unknown
 
 
-def process_summary(model: Model, summary: Table) -> Table:
-    """The summary with each path's transfer function, and standard errors if there are any."""
-    assert isinstance(model.cell, Process)
-    errors = {}
+def equations(model: Model) -> list[tuple[str, str]]:
+    """Rows for a summary: each path or polynomial, and a process model's standard errors."""
+    rows, cell = [], model.cell
+    if isinstance(cell, Transfer):
+        for name, first, values in _polynomials(model, model):
+            terms = [f"{value:+.4g} q^-{power}" for power, value in enumerate(values, first)]
+            text = " ".join(["1"] * (name[0] != "B") + terms).replace(" q^-0", "").lstrip("+")
+            rows.append((name, re.sub(" ([+-])", r" \1 ", text)))
+    if not isinstance(cell, Process):
+        return rows
+    errors, units = {}, model.channels.units
     if has_covariance(model):
         named, *spread = estimates(model)
         errors = dict(zip(named, standard_errors(*spread), strict=True))
-    rows, units = list(summary.rows), model.channels.units
-    for output, source in np.ndindex(model.cell.gain.shape):
-        path, (y, u) = ProcessPath.of(model, output, source), _ends(model, output, source)
+    for output, source in np.ndindex(cell.gain.shape):
+        path, y, u = (
+            ProcessPath.of(model, output, source),
+            model.outputs[output],
+            model.inputs[source],
+        )
         unit = f" [{units[y]} per {units[u]}]" if units.get(y) and units.get(u) else ""
         rows.append((f"{u} to {y}", f"{path}{unit}"))
         parts = [
-            f"{name} {with_error(value, errors[name + _whose(model, output, source)])}"
+            f"{name} {_with_error(value, errors[name + _whose(model, output, source)])}"
             for name, value in (_shown(path, path) if errors else {}).items()
         ]
         rows += [("", ", ".join(parts))] if parts else []
-    return Table(summary.headings, rows, summary.caption, summary.notes)
+    return rows
 
 
-def with_error(value: float, error: float) -> str:
+def _with_error(value: float, error: float) -> str:
     if not error:
         return f"{value:.4g} (fixed)"
     return f"{value:.4g} ± {error:.2g}" if error < math.inf else f"{value:.4g} (not identifiable)"
@@ -124,16 +128,56 @@ def _shown(path: ProcessPath, pattern: ProcessPath) -> dict[str, float]:
     return path.named(pattern.ratio > 0.25) if pattern.gain else {"gain": path.gain}
 
 
-def _ends(model: Model, output: int, source: int) -> tuple[str, str]:
-    return model.outputs[output], model.inputs[source]
+def _transfer(model: Model, like: Model) -> Iterator[tuple[str, float]]:
+    for name, _, values in _polynomials(model, like):
+        yield from _numbered(name[0].lower(), values, name[1:]).items()
 
 
-def _whose(model: Model, output: int, source: int) -> str:
+def _polynomials(model: Model, like: Model) -> list[tuple[str, int, np.ndarray]]:
+    """A transfer function's: the name, the power of the first coefficient, and all but a 1."""
+    cell, pattern, scaling, found = model.cell, like.cell, model.scaling, []
+    assert isinstance(cell, Transfer) and isinstance(pattern, Transfer)
+    for output in range(len(model.outputs)):
+        found.append(("A" + _whose(model, output), 1, cell.a[output, : _order(pattern.a[output])]))
+        for source in range(len(model.inputs)):
+            path, unit = (output, source), scaling.y_scale[output] / scaling.u_scale[source]
+            b, f = cell.b[path][: _order(pattern.b[path])], cell.f[path][: _order(pattern.f[path])]
+            delay, whose = int(model.regressors.u.lag[cell.tap[path][0]]), _whose(model, *path)
+            found += [("B" + whose, delay, b * unit), ("F" + whose, 1, f)]
+        for letter, values in _noise(model, like, output).items():
+            found.append((letter.upper() + _whose(model, output), 1, values))
+    return [polynomial for polynomial in found if len(polynomial[2])]
+
+
+def _noise(model: Model, like: Model, output: int) -> dict[str, np.ndarray]:
+    """C and D, the second without an integrator or the A of a transfer function."""
+    if model.disturbance is None or like.disturbance is None:
+        return {}
+    pattern, shared = like.disturbance, [-1.0] * integrates(like.disturbance.ar[output])
+    if isinstance(model.cell, Transfer) and isinstance(like.cell, Transfer):
+        shared = model.cell.a[output, : _order(like.cell.a[output])]
+    ar = model.disturbance.ar[output, : _order(pattern.ar[output])]
+    c = model.disturbance.ma[output, : _order(pattern.ma[output])]
+    return {"c": c, "d": np.polydiv([1, *ar], [1, *shared])[0][1:]}
+
+
+def _order(coefficients: np.ndarray) -> int:
+    return len(np.trim_zeros(coefficients, "b"))
+
+
+def _numbered(letter: str, values: np.ndarray, whose: str) -> dict[str, float]:
+    return {f"{letter}{k}{whose}": float(value) for k, value in enumerate(values, 1)}
+
+
+def _whose(model: Model, output: int, source: int | None = None) -> str:
+    """The end of a name, where there is more than one output, or path, that it could mean."""
+    if source is None:
+        return f" of {model.outputs[output]}" * (len(model.outputs) > 1)
     several = len(model.inputs) * len(model.outputs) > 1
-    return " from {1} to {0}".format(*_ends(model, output, source)) * several
+    return f" from {model.inputs[source]} to {model.outputs[output]}" * several
 
 
-def _leaves(model: Model) -> Iterator[tuple[str, float]]:
+def _leaves(model: Model, like: Model) -> Iterator[tuple[str, float]]:
     """Any cell's trainable numbers, as it holds them."""
     masks = jax.tree.leaves(model.cell.trainable())
     for (place, leaf), mask in zip(jax.tree.leaves_with_path(model.cell), masks, strict=True):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
-from jaxsid.cells.process import Process
+from jaxsid.cells.transfer import Transfer
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module
 from jaxsid.core.tables import Table
@@ -91,6 +92,8 @@ class Model(AbstractModel):
         reaches = self.regressors.reaches
         barred = int((~reaches).sum()) if reaches is not None and self.family == "arx" else 0
         noise = 0 if self.disturbance is None else self.disturbance.parameter_count
+        if noise and isinstance(self.cell, Transfer):  # Its A is in the disturbance too.
+            noise -= int(np.count_nonzero(self.cell.a))
         return self.cell.parameter_count - barred + noise
 
     @property
@@ -116,10 +119,10 @@ class Model(AbstractModel):
         return {"cell": _packed_cell, "scaling": whole, "rails": pack, "disturbance": whole}
 
     def summary(self) -> Table:
-        from jaxsid.model.quantities import process_summary  # It imports this module.
+        from jaxsid.model.quantities import equations  # It imports this module.
 
         plain = super().summary()
-        return process_summary(self, plain) if isinstance(self.cell, Process) else plain
+        return replace(plain, rows=[*plain.rows, *equations(self)])
 
     def undisturbed(self) -> Self:
         return self if self.disturbance is None else self.replaced(disturbance=None)

@@ -87,8 +87,15 @@ class Series:
             band *= self.inside(len(denominator))
         return dtbtrs(band, (signals + _TINY).T, "L", "N", "U", overwrite_b=True)[0].T
 
+    def past(self, signal: Signal, count: int) -> list[Signal]:
+        """The signal 1 to `count` samples ago. Before its record, it was as at the start."""
+        return [signal[self._rows_ago(lag + 1)] for lag in range(count)]
+
     def _delayed(self, source: int, lag: int) -> Signal:
-        return self.moves[source, np.arange(self.rows) - np.minimum(lag, self.age)]
+        return self.moves[source][self._rows_ago(lag)]
+
+    def _rows_ago(self, lag: int) -> np.ndarray:
+        return np.arange(self.rows) - np.minimum(lag, self.age)
 
     def _inside(self, width: int, skipped: int = 0) -> Float[np.ndarray, "width rows"]:
         """1 where a row and the one so many after it are in the same record.

@@ -1,0 +1,85 @@
+"""A model's parameters with their standard errors, and confidence bounds on what follows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import ndtri
+
+from jaxsid.analysis.intervals import check_level
+from jaxsid.core.errors import listing
+from jaxsid.core.tables import Table
+from jaxsid.model.covariance import check_covariance, standard_errors
+from jaxsid.model.ensemble import as_model
+from jaxsid.model.quantities import estimates
+
+
+class Estimated(NamedTuple):
+    """A value and its standard error: 0 if it was fixed, infinite if it is not identifiable."""
+
+    value: float
+    error: float
+
+
+class Bounds(NamedTuple):
+    """An estimate, and the bounds within which the truth is expected. All have one shape."""
+
+    value: Any
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Parameters(Mapping[str, Estimated]):
+    """Each parameter by name. `covariance` is in the same order."""
+
+    named: Mapping[str, Estimated]
+    covariance: Float[np.ndarray, "parameters parameters"]
+
+    def __getitem__(self, name: str) -> Estimated:
+        if name not in self.named:
+            raise KeyError(f"there is no parameter {name!r}; there are {listing(list(self))}")
+        return self.named[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.named)
+
+    def __len__(self) -> int:
+        return len(self.named)
+
+    @property
+    def unidentifiable(self) -> list[str]:
+        """The names of those whose values the records say nothing of."""
+        return [name for name, (_, error) in self.items() if error == np.inf]
+
+    def table(self) -> Table:
+        remarks = {0: "fixed", np.inf: "not identifiable"}
+        rows = [(name, *own, remarks.get(own.error, "")) for name, own in self.items()]
+        return Table(("parameter", "value", "standard error", ""), rows)
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def parameters(model: Any) -> Parameters:
+    """The values, standard errors and covariance of a model's parameters, in the data's units.
+
+    In the covariance, one that is not identifiable has an infinite variance, and NaN beside it.
+    """
+    named, spread, unknown = estimates(check_covariance(as_model(model)))
+    errors, covariance = standard_errors(spread, unknown), spread.T @ spread
+    covariance[unknown] = covariance[:, unknown] = np.nan
+    np.fill_diagonal(covariance, errors**2)
+    pairs = map(Estimated, named.values(), errors.tolist())
+    return Parameters(dict(zip(named, pairs, strict=True)), covariance)
+
+
+def bounds(value: np.ndarray, error: np.ndarray, level: float) -> Bounds:
+    check_level(level)
+    half = ndtri((1 + level) / 2) * error
+    return Bounds(value, value - half, value + half)
