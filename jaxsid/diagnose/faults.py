@@ -3,13 +3,23 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
+from jax.core import Tracer
 
-from jaxsid.diagnose.spikes import without_spikes
+from jaxsid.core.errors import InputError
+from jaxsid.core.parallel import one_blas_thread
+from jaxsid.diagnose.codes import Codes
+from jaxsid.diagnose.freezes import frozen_input, frozen_output, stalled
+from jaxsid.diagnose.series import Indices, Log, stretches
+from jaxsid.diagnose.spikes import input_spikes, output_spikes
+from jaxsid.diagnose.suspects import outlying, suspects
 from jaxsid.records.data import Data, Record
 
 _MOST_SENTENCES, _MOST_STRETCHES = 6, 4
+_EXCERPT = 20_000
+_KINDS = ("", "spike", "code", "freeze", "repeat")
 _WORDING = {
     "spike": "has spikes",
     "code": "holds the error code {value:.10g}",
@@ -36,13 +46,48 @@ class Fault:
 
 def find_faults(data: Data) -> tuple[Fault, ...]:
     """The bad samples of every channel, in the order of records, channels and rows."""
-    cleaned = without_spikes(data)[0]
-    return tuple(
-        Fault("spike", name, index, int(row), int(row) + 1, float(before.y[row, column]))
-        for index, (before, after) in enumerate(zip(data.records, cleaned.records, strict=True))
-        for column, name in enumerate(data.outputs)
-        for row in np.flatnonzero(np.isnan(after.y[:, column]) & ~np.isnan(before.y[:, column]))
-    )
+    log = Log.of(data)
+    original, kinds = log._replace(table=log.table.copy()), np.zeros(log.table.shape, np.int8)
+
+    def mark(kind: str, channel: int, rows: Indices) -> None:
+        kinds[channel, rows] = _KINDS.index(kind)
+        log.table[channel, rows] = np.nan
+
+    # Each finding is hidden at once, so that it cannot mislead the next.
+    codes = Codes(log, [suspects(log.series(channel)) for channel in range(len(log.table))])
+    with one_blas_thread():
+        for channel, rows in codes.in_outputs():
+            mark("code", channel, rows)
+        modelled, frozen = codes.without_far(log.inputs), np.zeros(log.table.shape, bool)
+        for output in log.outputs:
+            frozen[output, frozen_output(modelled, output)] = True
+        for channel, repeats in enumerate(stalled(log, frozen)):
+            mark("freeze", channel, np.flatnonzero(frozen[channel]))
+            mark("repeat", channel, np.flatnonzero(repeats))
+        modelled = codes.without_far(log.inputs)
+        for output in log.outputs:
+            mark("spike", output, output_spikes(log, modelled, output))
+        for channel, rows in codes.in_inputs():
+            mark("code", channel, rows)
+        for index in log.inputs:
+            mark("spike", index, input_spikes(log, index))
+            mark("freeze", index, frozen_input(log, index))
+    return _listed(data, original, kinds)
+
+
+def _listed(data: Data, log: Log, kinds: np.ndarray) -> tuple[Fault, ...]:
+    faults, starts = [], np.unique(log.start) if kinds.any() else []
+    for channel in np.flatnonzero(kinds.any(axis=1)):
+        series, name = log.series(channel), (data.inputs + data.outputs)[channel]
+        own = kinds[channel, series.rows]
+        other = (own != np.roll(own, 1)) | ((series.steps != 0) & (own != _KINDS.index("spike")))
+        for first, end in zip(*stretches(own > 0, series.opens | other), strict=True):
+            top, value, kind = series.rows[first], float(series.values[first]), _KINDS[own[first]]
+            rows = int(top - log.start[top]), int(series.rows[end - 1] + 1 - log.start[top])
+            record = int(np.searchsorted(starts, log.start[top]))
+            kind = "dropout" if kind in ("code", "freeze") and value == 0 else kind
+            faults.append(Fault(kind, name, record, *rows, value))
+    return tuple(sorted(faults, key=lambda fault: fault.record))
 
 
 def repaired(data: Data, faults: Sequence[Fault]) -> Data:
@@ -75,7 +120,45 @@ def describe_faults(faults: Sequence[Fault], records: int) -> list[str]:
 
 
 def check_values(data: Data) -> None:
-    """Refuse records in which an error code would decide a least-squares fit."""
+    """Refuse records with an error code outside a channel's range, which would decide a fit.
+
+    Other outliers pass. Unless a value stands apart, this is one quick pass over each channel.
+    """
+    if any(isinstance(part, Tracer) for record in data.records for part in record):
+        return
+    tables = [
+        np.asarray(own[0]) if len(own) == 1 else np.vstack(own)
+        for own in zip(*data.records, strict=True)
+    ]
+    columns = [*tables[0].T, *tables[1].T]
+    found = [outlying(column) for column in columns]
+    if not any(found):
+        return
+    lengths = np.array([len(record.y) for record in data.records])
+    starts = lengths.cumsum() - lengths
+    # Of a long log, the rows around a suspect's first appearance show as much as all of them.
+    seen = {
+        int((column == each.value).argmax())
+        for column, own in zip(columns, found, strict=True)
+        for each in own
+    }
+    for top in sorted({max(min(row - _EXCERPT // 2, len(data) - _EXCERPT), 0) for row in seen}):
+        rows = np.arange(top, min(top + _EXCERPT, len(data)))
+        log = Log.of_columns(
+            [column[rows] for column in columns], np.isin(rows, starts), len(data.inputs)
+        )
+        codes = Codes(log, found)
+        for channel, bad in chain(codes.in_outputs(), codes.in_inputs()):
+            if len(bad):
+                row = rows[bad[0]]
+                record = np.searchsorted(starts, row, side="right") - 1
+                where = f" of record {record + 1}" if len(starts) > 1 else ""
+                raise InputError(
+                    f"{(data.inputs + data.outputs)[channel]!r} is {columns[channel][row]:.10g} at "
+                    f"row {row - starts[record]}{where}, which looks like an error code and would "
+                    "ruin the fit; set such values to NaN, or fit jaxsid.diagnose(data).data, "
+                    "in which they are missing"
+                )
 
 
 def _samples(faults: Sequence[Fault]) -> int:

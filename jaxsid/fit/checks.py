@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxsid.core.errors import DataWarning, InputError
 from jaxsid.core.precision import array_module
+from jaxsid.diagnose.faults import check_values
 from jaxsid.records.data import Data, check_data
 from jaxsid.records.lags import Lags, Regressors
 
@@ -24,6 +25,7 @@ def regressors_for(data: Data, lags: Lags, warmup: int | None = None) -> Regress
     longest = max(len(record.y) for record in data.records)
     if longest <= table.reach:
         raise InputError(f"too few rows: {longest}, with lags that reach back {table.reach}")
+    check_values(data)
     for index, problem in uninformative_inputs(data).items():
         if index in table.u.channel:
             warnings.warn(problem, DataWarning, stacklevel=3)

@@ -8,7 +8,6 @@ import pytest
 from jaxsid import Data, systems
 from jaxsid.diagnose.feedback import excitation
 from jaxsid.diagnose.rails import find_rails
-from jaxsid.diagnose.spikes import without_spikes
 from jaxsid.search import choice
 from jaxsid.search.folds import at_most, follows_one_trajectory, make_folds
 from jaxsid.search.structure import find_delays
@@ -52,17 +51,6 @@ def test_one_sine_or_one_step_is_poor_excitation():
         noise = 0.01 * np.random.default_rng(0).normal(size=500)
         assert excitation(Data(u=u, y=lag(u) + noise), 0).poor
     assert not excitation(systems.example("linear"), 0).poor
-
-
-def test_spikes_become_missing_and_nothing_else_does():
-    data = systems.example("wiener-hammerstein")
-    y, rows = data.y.copy(), [100, 400, 401, 777]
-    y[rows] += [3, -2, -2, 1e6]
-    cleaned, count = without_spikes(Data(u=data.u, y=y))
-    assert np.flatnonzero(np.isnan(cleaned.y)).tolist() == rows
-    assert count == 4
-    for name in ("saturation", "narendra", "polynomial", "output-noise"):
-        assert without_spikes(systems.example(name))[1] == 0
 
 
 @pytest.mark.parametrize("lengths", [[600], [300, 200], [9000], [30] * 20])
