@@ -176,11 +176,20 @@ class StateSpace(ObservedCell):
 
     @property
     def is_steady(self) -> Bool[Any, ""]:
-        """Far from the data tanh units saturate, so what counts is the linear part."""
+        """Whether the gain makes the cell no less stable, far from the data.
+
+        There tanh units are flat, and kinked ones have a slope of ±1 that depends on the side.
+        """
         xp, order = array_module(self), self.hidden_size
-        a, c = xp.split(self.linear.weights[:, :order], [order])
-        with_gain, without = abs(xp.linalg.eigvals(xp.stack([a - self.gain @ c, a]))).max(axis=1)
-        return with_gain <= xp.maximum(without, 1)
+        weights, slopes = self.units.weights[:, :order], self.linear.weights[None, :, :order]
+        if self.kinks is not None:
+            sides = xp.where(self.kinks[None, :], xp.sign(weights.T), 0)
+            net = xp.einsum("e,eu,du,us->des", self.rates, self.readout, sides, weights)
+            slopes = xp.concatenate([slopes, slopes + net, slopes - net])
+        a, c = xp.split(slopes, [order], axis=1)
+        both = xp.stack([a - self.gain[None] @ c, a])
+        with_gain, without = abs(xp.linalg.eigvals(both)).max(axis=2)
+        return (with_gain <= xp.maximum(without, 1)).all()
 
     def with_prior(self, mean: Any, covariance: Any, noise: Any) -> Self:
         return replace(self, prior=Prior(mean, _PRIOR_WIDENING * covariance, noise))

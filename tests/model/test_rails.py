@@ -73,3 +73,23 @@ def test_a_warm_up_that_ends_at_a_rail_does_not_pull_the_state_back_to_it(side, 
     predicted = jaxsid.predict(model, Data(u=u, y=read)[first:], warmup=58 - first)
     # From row 25 on, the sensor shows only that the state is past the rail.
     assert_allclose(predicted, read[first:], atol=0.02 if first else 1e-3)
+
+
+@pytest.mark.parametrize(("gain", "steady"), [(0.2, True), (0.8, False)])
+def test_an_observer_is_steady_only_if_it_is_so_along_the_kinks(gain, steady):
+    """Far out the output's slope is 3 on one side, so the observer's pole is 0.5 - 3 gain."""
+    cell = StateSpace(
+        linear=Layer(np.array([[0.5, 1], [1, 0]]), np.zeros(2)),
+        units=Layer(np.array([[1.0, 0]]), np.zeros(1)),
+        readout=np.array([[0], [2.0]]),
+        gain=np.array([[gain]]),
+        rates=np.ones(2),
+        sees=np.ones(2, bool),
+        prior=Prior(np.zeros(1), np.eye(1), np.array([1e-4])),
+        kinks=np.array([True]),
+    )
+    assert cell.is_steady == steady and replace(cell, kinks=np.array([False])).is_steady
+    model, u = jaxsid.Model(cell, Lags(nb=1, nk=0)), np.full(80, 10.0)
+    data = Data(u=u, y=jaxsid.simulate(model, u, "zeros") + 0.01 * U)
+    error = abs(jaxsid.predict(model, data, 1, warmup=20) - data.y)[40:].max()
+    assert (error < 0.1) == steady
