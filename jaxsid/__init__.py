@@ -15,6 +15,8 @@ _NAMES = {
     "analysis.linearisation": ("Linearisation", "linearise", "static_curve"),
     "analysis.parameters": ("parameters",),
     "analysis.residuals": ("residual_tests",),
+    "analysis.spectra.estimate": ("frequency_estimate",),
+    "analysis.spectra.result": ("FrequencyEstimate",),
     "analysis.state_equations": ("state_vector",),
     "analysis.validity": ("error_by_horizon", "outside_training"),
     "cells.base": ("Cell",),

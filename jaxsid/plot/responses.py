@@ -8,9 +8,12 @@ from jaxsid.analysis import linearisation
 from jaxsid.analysis.equilibrium import finite_values
 from jaxsid.analysis.linearisation import Linearisation, linearise
 from jaxsid.analysis.responses import integrating, unwrapped_phase
+from jaxsid.analysis.spectra.estimate import frequency_estimate
+from jaxsid.analysis.spectra.result import FrequencyEstimate
 from jaxsid.core.errors import InputError
 from jaxsid.model.ensemble import as_model
-from jaxsid.plot.axes import MODEL, WARNING, grid, label, legend_above, time_label
+from jaxsid.plot.axes import GUIDE, MEASURED, MODEL, WARNING, grid, label, legend_above, time_label
+from jaxsid.records.data import Data
 
 
 def step(
@@ -33,26 +36,46 @@ def step(
     return ax
 
 
-def frequency(model: Any, u: Any = None, y: Any = None, omega: Any = None, ax: Any = None) -> Any:
-    """Bode plots, given as for `step`: a row of gains and one of phases for each output."""
-    linear = _linear(model, u, y)
-    channels = linear.channels
-    if omega is None:
-        lowest = 0.3 / _settling_samples(linear)
-        omega = np.geomspace(lowest, 0.999 * np.pi, 300) / (linear.sample_time or 1)
-    omega = finite_values(omega, "omega")
-    if not (len(omega) and omega.min() > 0):
-        raise InputError("a Bode plot has a logarithmic axis, so omega takes positive frequencies")
-    gain = abs(linear.frequency_response(omega))
-    phase = unwrapped_phase(linear.transfer, linear.poles, omega * (linear.sample_time or 1))
-    phase[gain == 0] = gain[gain == 0] = np.nan
-    curves = 20 * np.log10(gain), np.degrees(phase)
-    unit = "unit of time" if linear.sample_time else "sample"
+def frequency(
+    model: Any,
+    u: Any = None,
+    y: Any = None,
+    omega: Any = None,
+    ax: Any = None,
+    estimate: FrequencyEstimate | Data | None = None,
+) -> Any:
+    """Bode plots, given as for `step`: a row of gains and one of phases for each output.
+
+    An `estimate`, or that of some records, is drawn beside the model, or in its place if given as
+    `model`. Its bars span two standard errors each way.
+    """
+    linear = None
+    if isinstance(model, FrequencyEstimate | Data):
+        estimate = (
+            model if isinstance(model, FrequencyEstimate) else frequency_estimate(model, omega)
+        )
+        channels = estimate.channels
+    else:
+        linear = _linear(model, u, y)
+        channels = linear.channels
+        if isinstance(estimate, Data):
+            estimate = frequency_estimate(estimate.aligned_to(channels))
+        elif estimate is not None:
+            estimate = estimate.aligned_to(channels)
+    curves = None if linear is None else _bode(linear, omega, estimate)
+    unit = "unit of time" if channels.sample_time else "sample"
     panels, ax = grid(ax, 2 * len(channels.outputs), len(channels.inputs), sharex=True)
+    if curves is not None:
+        for (row, column), panel in np.ndenumerate(panels):
+            curve = curves[1 + row % 2][:, row // 2, column]
+            panel.plot(curves[0], curve, color=MODEL, label="model", zorder=3)
+    if estimate is not None:
+        _draw_estimate(panels, estimate, linear)
+        legend_above(panels[0, -1])
     for (row, column), panel in np.ndenumerate(panels):
         output, is_phase = divmod(row, 2)
         quantity = "phase [°]" if is_phase else "gain [dB]"
-        panel.semilogx(omega, curves[is_phase][:, output, column], color=MODEL)
+        panel.set_xscale("log")
         label(
             panel,
             f"frequency [rad / {unit}]" if row == len(panels) - 1 else "",
@@ -60,6 +83,48 @@ def frequency(model: Any, u: Any = None, y: Any = None, omega: Any = None, ax: A
             f"from {channels.inputs[column]}" if row == 0 else "",
         )
     return ax
+
+
+def _bode(
+    linear: Linearisation, omega: Any, estimate: FrequencyEstimate | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The frequencies, and the gains and phases at them in decibels and degrees."""
+    step = linear.sample_time or 1
+    if omega is None:
+        lowest, highest = 0.3 / _settling_samples(linear) / step, 0.999 * np.pi / step
+        if estimate is not None:
+            # Beyond what the records show, a dead time's phase would dwarf the comparison.
+            clear = estimate.omega[np.isfinite(estimate.phase).any(axis=(1, 2))]
+            lowest = min(lowest, estimate.omega.min())
+            highest = min(highest, 2 * clear.max()) if len(clear) else highest
+        omega = np.geomspace(lowest, highest, 300)
+    omega = finite_values(omega, "omega")
+    if not (len(omega) and omega.min() > 0):
+        raise InputError("a Bode plot has a logarithmic axis, so omega takes positive frequencies")
+    gain = abs(linear.frequency_response(omega))
+    phase = unwrapped_phase(linear.transfer, linear.poles, omega * step)
+    phase[gain == 0] = gain[gain == 0] = np.nan
+    return omega, 20 * np.log10(gain), np.degrees(phase)
+
+
+def _draw_estimate(
+    panels: np.ndarray, estimate: FrequencyEstimate, linear: Linearisation | None
+) -> None:
+    """Only where the response is clearly not zero, since elsewhere it has no phase and no floor."""
+    style = {"fmt": ".", "markersize": 4, "color": MEASURED, "ecolor": GUIDE, "elinewidth": 0.8}
+    modelled = None if linear is None else _bode(linear, estimate.omega)[2]
+    for output, source in np.ndindex(estimate.response.shape[1:]):
+        clear = np.flatnonzero(np.isfinite(estimate.phase[:, output, source]))
+        path, omega = (clear, output, source), estimate.omega[clear]
+        gain, phase = abs(estimate.response[path]), np.degrees(estimate.phase[path])
+        share = 2 * estimate.error[path] / gain
+        if modelled is not None and len(clear):
+            # One shift for the whole curve, so that a wrong dead time still shows.
+            phase += 360 * np.round(np.nan_to_num(modelled[path] - phase)[omega.argmin()] / 360)
+        bars = abs(20 * np.log10([np.maximum(1 - share, 0.1), 1 + share]))
+        of_gain, of_phase = panels[2 * output : 2 * output + 2, source]
+        of_gain.errorbar(omega, 20 * np.log10(gain), bars, label="records", **style)
+        of_phase.errorbar(omega, phase, np.degrees(np.arcsin(share)), **style)
 
 
 def static_curve(

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from jaxsid import plot
 from jaxsid.analysis.equations import equation
 from jaxsid.analysis.linearisation import linearise
+from jaxsid.analysis.spectra.estimate import frequency_estimate
 from jaxsid.analysis.verdict import LEVEL, Verdict, judge
 from jaxsid.core.atomic import StrPath, check_writable, write_atomically
 from jaxsid.core.errors import DataWarning, DivergenceWarning, InputError
@@ -28,7 +29,7 @@ from jaxsid.plot.judgement import residual_grid
 from jaxsid.records.data import Data, with_channels
 
 _MOST_PANELS = 18
-_CLOSE_UP_ROWS = 400
+_CLOSE_UP_ROWS, _ESTIMATE_ROWS = 400, 8192
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -79,7 +80,7 @@ def write_report(
             *(_front(front) if isinstance(front, ParetoSet) else ()),
             *_fit(model, data, verdict),
             *_residuals(verdict),
-            *(_behaviour(model) if model.inputs else ()),
+            *(_behaviour(model, data) if model.inputs else ()),
             *_description(model),
             "</body></html>\n",
         ]
@@ -143,7 +144,7 @@ def _residuals(verdict: Verdict) -> Iterator[str]:
     yield verdict.residuals._repr_html_()
 
 
-def _behaviour(model: AbstractModel) -> Iterator[str]:
+def _behaviour(model: AbstractModel, data: Data) -> Iterator[str]:
     outputs, inputs = len(model.outputs), len(model.inputs)
     yield _tag("h2", "Behaviour near rest")
     try:
@@ -155,7 +156,18 @@ def _behaviour(model: AbstractModel) -> Iterator[str]:
     if outputs * inputs <= _MOST_PANELS and inputs <= 4:
         yield _tag("p", "The response to small changes about that point, scaled to a step of 1:")
         yield _picture(partial(plot.step, linear), "Step responses", outputs, inputs)
-        yield _picture(partial(plot.frequency, linear), "Frequency responses", 2 * outputs, inputs)
+        draw = partial(plot.frequency, linear)
+        # The records may be too short to show a response by themselves.
+        with contextlib.suppress(InputError):
+            draw = partial(
+                draw, estimate=frequency_estimate(data[: _ESTIMATE_ROWS // len(data.records)])
+            )
+            yield _tag(
+                "p",
+                "The response to sines. The dots are what the records show with no model, where "
+                "they show anything. For a nonlinear plant they are an average over the records.",
+            )
+        yield _picture(draw, "Frequency responses", 2 * outputs, inputs)
         yield _tag("p", "Where the model comes to rest, with any other inputs at mid-range:")
         for name in model.inputs:
             yield _picture(partial(plot.static_curve, model, name), "Static curve", outputs)

@@ -1,0 +1,1 @@
+"""The frequency response that the records show by themselves."""
