@@ -11,22 +11,36 @@ from jaxsid.analysis.responses import integrating, unwrapped_phase
 from jaxsid.analysis.spectra.estimate import frequency_estimate
 from jaxsid.analysis.spectra.result import FrequencyEstimate
 from jaxsid.core.errors import InputError
+from jaxsid.model.covariance import has_covariance
 from jaxsid.model.ensemble import as_model
 from jaxsid.plot.axes import GUIDE, MEASURED, MODEL, WARNING, grid, label, legend_above, time_label
 from jaxsid.records.data import Data
 
+_BAND_POINTS = 800
+
 
 def step(
-    model: Any, u: Any = None, y: Any = None, samples: int | None = None, ax: Any = None
+    model: Any,
+    u: Any = None,
+    y: Any = None,
+    samples: int | None = None,
+    ax: Any = None,
+    level: float | None = 0.9,
 ) -> Any:
-    """Unit step responses of a linearisation, or of a model's at `u` and `y`: outputs by inputs."""
+    """Unit step responses of a linearisation, or of a model's at `u` and `y`: outputs by inputs.
+
+    A model that has a covariance gets its interval at `level`, unless that is None.
+    """
     linear = _linear(model, u, y)
     channels = linear.channels
     response = linear.step_response(samples or _settling_samples(linear))
     time = np.arange(-1, len(response)) * (linear.sample_time or 1)
+    band = linear.step_interval(len(response), level) if level and _is_banded(linear) else None
     panels, ax = grid(ax, *linear.D.shape, sharex=True)
     for (row, column), panel in np.ndenumerate(panels):
         panel.step(time, np.r_[0, response[:, row, column]], where="post", color=MODEL)
+        if band:
+            _shade(panel, time[1:], *(bound[:, row, column] for bound in band), step="post")
         label(
             panel,
             time_label(linear.sample_time) if row == len(panels) - 1 else "",
@@ -43,6 +57,7 @@ def frequency(
     omega: Any = None,
     ax: Any = None,
     estimate: FrequencyEstimate | Data | None = None,
+    level: float | None = 0.9,
 ) -> Any:
     """Bode plots, given as for `step`: a row of gains and one of phases for each output.
 
@@ -69,6 +84,12 @@ def frequency(
         for (row, column), panel in np.ndenumerate(panels):
             curve = curves[1 + row % 2][:, row // 2, column]
             panel.plot(curves[0], curve, color=MODEL, label="model", zorder=3)
+    if linear and curves and level and _is_banded(linear):
+        with np.errstate(divide="ignore"):
+            gains = 20 * np.log10(linear.frequency_interval(curves[0], level))
+        bands = gains, np.degrees(linear.frequency_interval(curves[0], level, phase=True))
+        for (row, column), panel in np.ndenumerate(panels):
+            _shade(panel, curves[0], *bands[row % 2][:, :, row // 2, column])
     if estimate is not None:
         _draw_estimate(panels, estimate, linear)
         legend_above(panels[0, -1])
@@ -144,6 +165,20 @@ def static_curve(
         label(panel, below, f"{channels.label(name)}\nat rest")
     legend_above(panels[0, 0])
     return ax
+
+
+def _is_banded(linear: Linearisation) -> bool:
+    return linear.origin is not None and has_covariance(linear.origin[0])
+
+
+def _shade(panel: Any, x: np.ndarray, *band: np.ndarray, **style: Any) -> None:
+    """A curve's interval, cut off where it would flatten the curve."""
+    curve = band[0][np.isfinite(band[0])]
+    if len(curve):
+        room = np.ptp(curve) / 2 or abs(curve[0]) or 1
+        lower, upper = np.clip(band[1:], curve.min() - room, curve.max() + room)
+        rows = slice(None, None, 1 + len(x) // _BAND_POINTS)
+        panel.fill_between(x[rows], lower[rows], upper[rows], color=MODEL, alpha=0.2, lw=0, **style)
 
 
 def _linear(model: Any, u: Any, y: Any) -> Linearisation:

@@ -28,7 +28,7 @@ from jaxsid.plot.axes import figure_size
 from jaxsid.plot.judgement import residual_grid
 from jaxsid.records.data import Data, with_channels
 
-_MOST_PANELS = 18
+_MOST_PANELS, _MOST_PROPAGATED = 18, 60
 _CLOSE_UP_ROWS, _ESTIMATE_ROWS = 400, 8192
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -154,9 +154,15 @@ def _behaviour(model: AbstractModel, data: Data) -> Iterator[str]:
         return
     yield linear._repr_html_()
     if outputs * inputs <= _MOST_PANELS and inputs <= 4:
-        yield _tag("p", "The response to small changes about that point, scaled to a step of 1:")
-        yield _picture(partial(plot.step, linear), "Step responses", outputs, inputs)
-        draw = partial(plot.frequency, linear)
+        # An interval linearises the model again for each of its parameters.
+        level = LEVEL if model.parameter_count <= _MOST_PROPAGATED else None
+        yield _tag(
+            "p",
+            "The response to small changes about that point, scaled to a step of 1. "
+            f"Any shading is the model's {LEVEL:.0%} interval.",
+        )
+        yield _picture(partial(plot.step, linear, level=level), "Step responses", outputs, inputs)
+        draw = partial(plot.frequency, linear, level=level)
         # The records may be too short to show a response by themselves.
         with contextlib.suppress(InputError):
             draw = partial(

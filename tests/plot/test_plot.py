@@ -70,3 +70,18 @@ def test_names_are_never_read_as_mathematics():
     ax = plot.data(Data(y=[1, 2], outputs=[r"_a $\oops{$ <b>"]), ax=own_axes())
     ax.figure.savefig(io.BytesIO(), format="png")
     assert ax.get_ylabel() == r"_a $\oops{$ <b>"
+
+
+def test_responses_are_shaded_with_their_intervals():
+    linear = jaxsid.linearise(jaxsid.fit_process(first_order_record(0.8, 200, 0, noise=0.3)))
+    omega = [0.1, 0.5, 2]
+    gain, phase = plot.frequency(linear, omega=omega, ax=Figure().subplots(2))
+    for ax, (_, lower, upper) in [
+        (plot.step(linear, samples=30, ax=own_axes()), linear.step_interval(30)),
+        (gain, 20 * np.log10(linear.frequency_interval(omega))),
+        (phase, np.degrees(linear.frequency_interval(omega, phase=True))),
+    ]:
+        shaded = ax.collections[0].get_paths()[0].vertices[:, 1]
+        np.testing.assert_allclose([shaded.min(), shaded.max()], [lower.min(), upper.max()])
+    assert not plot.step(linear, level=None, ax=own_axes()).collections
+    assert not plot.step(first_order(0.5), ax=own_axes()).collections
