@@ -11,6 +11,7 @@ from jaxsid.systems import multisine
 
 RESONANT = [0, 1, 0.5], [1, -1.5, 0.7]
 LAG = [0] * 13 + [0.2], [1, -0.9]
+QUICK = [0, 0.2], [1, -0.9]
 LOOPED = [0, 0, 0.2], [1, -0.9, 0]
 
 
@@ -36,6 +37,13 @@ def loop(random, moves=1.0):
     return Data(u=u, y=signal.lfilter(b, a, u) + noise)
 
 
+def dithered(random):
+    """A proportional controller, whose output is mostly white noise added to it."""
+    noise, (b, a) = coloured(random, 2000, 0.1), np.array(QUICK)
+    u = signal.lfilter(a, a + b, random.normal(size=2000) - noise)
+    return Data(u=u, y=signal.lfilter(b, a, u) + noise)
+
+
 def holed(random, data, u=0.0, y=0.0):
     parts = ((data.u, u), (data.y, y))
     u, y = (np.where(random.random(len(data)) < share, np.nan, part) for part, share in parts)
@@ -48,6 +56,7 @@ def within(estimate, plant, errors=2):
     return np.mean(abs(estimate.response[:, 0, 0] - truth) < errors * estimate.error[:, 0, 0])
 
 
+DIRECT = [1, 0.5], [1, -0.5]
 DEAD = [0] * 150 + [0.2], [1, -0.8]
 INTEGRATOR = [0, 0, 0.1], [1, -1]
 LOGS = {
@@ -59,6 +68,8 @@ LOGS = {
     "integrator": (INTEGRATOR, lambda r: white(r, 800, 0.02, INTEGRATOR)),
     "records": (RESONANT, lambda r: white(r, 60).merge(*(white(r, 50) for _ in range(5)))),
     "feedback": (LOOPED, loop),
+    "dithered feedback": (QUICK, dithered),
+    "direct term": (DIRECT, lambda r: white(r, plant=DIRECT)),
     "feedback with gaps": (LOOPED, lambda r: holed(r, loop(r), y=0.1)),
     "missing inputs": (RESONANT, lambda r: holed(r, white(r), u=0.1)),
     "half of the outputs": (RESONANT, lambda r: holed(r, white(r), y=0.5)),

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import chdtri
 
 from jaxsid.analysis.equilibrium import finite_values
 from jaxsid.analysis.spectra.fitting import fit, is_sparse
@@ -17,7 +19,7 @@ from jaxsid.diagnose.faults import describe_faults, find_faults, repaired
 from jaxsid.diagnose.feedback import excitation
 from jaxsid.records.data import Data, Record, check_data, interpolated
 
-_POINTS = 300
+_POINTS, _MEMORY, _FALSE_ALARMS = 300, 8, 1e-4
 
 
 def frequency_estimate(
@@ -98,11 +100,37 @@ def _looped(data: Data, inputs: np.ndarray, outputs: Sequence[int]) -> list[bool
     data = data.select(outputs=[data.outputs[i] for i in outputs])
     # Bridged gaps would hide a controller, so they are bridged only if too little is left.
     gaps = np.concatenate([np.isnan(np.hstack(record)).any(axis=1) for record in data.records])
-    if (np.convolve(gaps, np.ones(12)) == 0).sum() < 50:
-        data = interpolated(data)
+    tested = data if (np.convolve(gaps, np.ones(12)) == 0).sum() >= 50 else interpolated(data)
     moves = sum((abs(np.diff(record.u, axis=0)) > 0).sum(axis=0) for record in data.records)
     few = np.asarray(moves) <= 2 * len(data.records)
-    return [not (few[index] or excitation(data, int(index)).open_loop) for index in inputs]
+    return [
+        not few[index] and (not excitation(tested, index).open_loop or _dithered_loop(data, index))
+        for index in inputs.tolist()
+    ]
+
+
+def _dithered_loop(data: Data, index: int) -> bool:
+    """Whether past outputs predict a nearly white input at all.
+
+    Feedback that is too weak to mislead a search still biases an estimate by several errors.
+    """
+    tables = [np.column_stack([u[:, index], y]) for u, y in data.records if len(y) > _MEMORY]
+    windows = [
+        sliding_window_view(t - np.ma.masked_invalid(t).mean(0).filled(0), _MEMORY + 1, 0)
+        for t in tables
+    ]
+    rows = np.concatenate([np.empty((0, 1 + len(data.outputs), _MEMORY + 1)), *windows])
+    rows = rows[~(np.isnan(rows[:, 0]).any(axis=1) | np.isnan(rows[:, 1:, -3:-1]).any(axis=(1, 2)))]
+    added = 2 * len(data.outputs)
+    if len(rows) < 4 * (_MEMORY + added):
+        return False
+    u, own, others = rows[:, 0, -1], rows[:, 0, :-1], rows[:, 1:, -3:-1].reshape(len(rows), -1)
+    without, left = (
+        np.sum((u - known @ np.linalg.lstsq(known, u)[0]) ** 2)
+        for known in (own, np.hstack([own, others]))
+    )
+    gain = (len(rows) - _MEMORY - added) * (without - left)
+    return bool(without > u @ u / 2 and gain > left * chdtri(added, _FALSE_ALARMS))
 
 
 def _feedback_notes(data: Data, looped: np.ndarray, sparse: list[int], refuse: bool) -> list[str]:
