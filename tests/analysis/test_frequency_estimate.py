@@ -120,7 +120,8 @@ def test_several_channels_have_the_units_and_frequencies_of_a_linearisation():
 def test_a_periodic_input_is_answered_at_its_harmonics(period):
     u = multisine(1300, (0, 0.2), period=period, odd=True)
     data = record(np.random.default_rng(0), RESONANT, u, 0.02, 1100)
-    estimate = frequency_estimate(data, 2 * np.pi * np.arange(1, 0.2 * period, 2) / period)
+    estimate = frequency_estimate(data)
+    np.testing.assert_allclose(estimate.omega * period / (2 * np.pi), np.arange(1, 0.2 * period, 2))
     assert within(estimate, RESONANT, 3) == 1
     assert (estimate.error < 0.03 * abs(estimate.response)).all()
 

@@ -28,7 +28,7 @@ def frequency_estimate(
     """The records' frequency response, its standard error and the coherence, with no model.
 
     `omega` is in radians per unit of time, or per sample with no sample time. By default it spans
-    what the records can show. `feedback` says whether the
+    what the records can show, on the harmonics of inputs that repeat. `feedback` says whether the
     inputs react to the outputs; by default the records decide. `repair` leaves out bad samples.
     """
     if not check_data(data).inputs:
@@ -92,7 +92,26 @@ def _default_angles(data: Data) -> Float[np.ndarray, " points"]:
     # Evenly in the logarithm at first, and evenly in the end, where resonances lie close.
     fine = np.geomspace(min(4 * np.pi / len(longest.y), 1), np.pi, 4 * _POINTS)
     places = np.log(fine) + 2 * fine
-    return np.interp(np.linspace(places[0], places[-1], _POINTS), places, fine)
+    angles = np.interp(np.linspace(places[0], places[-1], _POINTS), places, fine)
+    # Inputs that repeat say little between their harmonics, or nothing.
+    lines = _harmonics(longest.u)
+    if not len(lines):
+        return angles
+    return lines[np.unique(np.minimum(np.searchsorted(lines, angles), len(lines) - 1))]
+
+
+def _harmonics(u: Float[np.ndarray, "time inputs"]) -> Float[np.ndarray, " lines"]:
+    """The angles that inputs excite if they repeat exactly. Otherwise there are none."""
+    rounding = 1e-6 * np.ptp(np.nan_to_num(u), axis=0)
+    # A repeat has the input's largest move in the same place.
+    moves = np.nan_to_num(abs(np.diff(u, axis=0)) / (rounding + 1e-300)).max(axis=1, initial=0)
+    largest = np.flatnonzero(moves >= moves.max(initial=0) - 2)
+    for period in largest[1:_POINTS] - largest[:1]:
+        if 1 < period <= len(u) // 2 and (abs(u[period:] - u[:-period]) <= rounding).all():
+            sizes = abs(np.fft.rfft(u[:period], axis=0))[1:]
+            excited = (sizes > 1e-4 * sizes.max(axis=0)).any(axis=1)
+            return 2 * np.pi * (1 + np.flatnonzero(excited)) / period
+    return np.zeros(0)
 
 
 def _looped(data: Data, inputs: np.ndarray, outputs: Sequence[int]) -> list[bool]:
