@@ -64,7 +64,7 @@ def predict(
         signals = _from_history(chosen, data, past, interval)
     columns = [signal[:, index] for index in range(len(chosen.outputs)) for signal in signals]
     jaxsid.write_csv(out, dict(zip(names, columns, strict=True)))
-    terminal.note(f"Wrote {len(data)} rows to {out}.")
+    terminal.note(f"Wrote {len(data)} rows to {out}, oldest first.")
 
 
 def _from_first_rows(model: Any, data: Any, horizon: Any, level: float | None) -> list[Any]:

@@ -25,7 +25,7 @@ LIMITS = {
     "operations for one result": 10**11,
     "samples made up by resampling": 2**25,
     "columns in a file": 2**15,
-    "bytes unpacked": 256 * 2**20,
+    "bytes unpacked": 128 * 2**20,
     "bytes of model file": 256 * 2**20,
     "bytes of JSON in a model file": 32 * 2**20,
 }

@@ -29,12 +29,13 @@ class _Tag:
         # An input that is polled, and not logged on change, is unknown once its rows stop.
         polled = self.step if self.step and (self.repeats or self.step < 1.5 * step) else None
         early = JITTER * min(polled, step) if polled else 1e-6 * step
+        latest = np.searchsorted(times, new + early, "right") - 1
+        result = values[latest]
         if polled and polled < (1 - JITTER) * step:
             result = resampling.dense_at(new, step, times, values[:, None], hold=True)[:, 0]
-        else:
-            result = values[np.maximum(np.searchsorted(times, new + early, "right") - 1, 0)]
-        latest = np.searchsorted(times, new + early, "right") - 1
-        stale = new - times[latest] > LONGEST_STEP * polled if polled else False
+        stale = new - times[latest] > (LONGEST_STEP * polled if polled else np.inf)
+        # Without a repeated value, a gap between two rows may as well be a time without change.
+        stale &= self.repeats | (new > self.times[-1])
         return np.where((latest < 0) | stale, np.nan, result)
 
 
@@ -43,6 +44,10 @@ def aligned(
 ) -> tuple[list[np.ndarray], float]:
     """A table of samples for each stretch without a break, and their sample time."""
     tags = [_Tag(log, logs[0].clock.origin) for log in logs]
+    if not any(len(tag.times) for tag in tags):
+        raise InputError(f"column {names[0]!r} holds no samples")
+    if logs[0].clock.kind == "time of day":
+        _on_one_day(tags)
     step = _finest_step(tags, names) if step is None else step
     outputs = [tag for tag in tags if not tag.is_input and len(tag.times)] or tags
     ordinary = min(timing.long_step(np.diff(tag.times)) for tag in outputs)
@@ -63,6 +68,14 @@ def aligned(
     # A stretch without outputs is an input's last change before the export began, or the like.
     inputs = sum(tag.is_input for tag in tags)
     return [part for part in parts if not np.isnan(part[:, inputs:]).all()] or parts, step
+
+
+def _on_one_day(tags: list[_Tag]) -> None:
+    """Times of day do not say which tags start after midnight. They start close to the fullest."""
+    start = max(tags, key=lambda tag: len(tag.times)).times[0]
+    for tag in tags:
+        if len(tag.times):
+            tag.times = tag.times - 86400 * np.floor((tag.times[0] - start) / 86400 + 0.25)
 
 
 def _finest_step(tags: list[_Tag], names: list[str]) -> float:

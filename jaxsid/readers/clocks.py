@@ -83,7 +83,7 @@ def is_bookkeeping(column: Column, table: Table) -> bool:
     if column.is_key or _is_named(column) or is_dated(column) or _is_epoch(column, table):
         return True
     likely = _is_perhaps_named(column) or _COUNTER.fullmatch(_key(_own_name(column)))
-    return bool(likely) and rises(column, table)
+    return bool(likely) and (rises(column, table) or _runs_backwards(column, table))
 
 
 def _first_numbers(column: Column, table: Table) -> np.ndarray:
@@ -120,8 +120,15 @@ def _is_epoch(column: Column, table: Table) -> bool:
         return False
     steps = np.diff(values)
     if _is_perhaps_named(column):
-        return np.all(steps >= 0) | np.all(steps <= 0) and bool(steps.any())
+        return bool((steps > 0).any() != (steps < 0).any())
     return _is_steady(steps) or _is_steady(-steps)
+
+
+def _runs_backwards(column: Column, table: Table) -> bool:
+    """Whether it falls evenly, and has a name such as `seconds` that no signal would have."""
+    key = _key(_own_name(column))
+    named = (key in SECONDS_IN and len(key) > 2) or re.search("stamp|epoch|clock", key)
+    return bool(named) and _is_steady(-np.diff(_first_numbers(column, table)))
 
 
 def _epoch_unit(values: np.ndarray, key: str) -> float | None:
@@ -187,7 +194,8 @@ def candidates(table: Table, signals: list[Column]) -> list[Column]:
 
 def best_clock(columns: list[Column], table: Table, dayfirst: bool | None) -> Clock | None:
     """The best clock among some `candidates`. One that is plainly a clock is read or refused."""
-    dated = [c for c in columns if is_dated(c)]
+    # A date that never changes is that of the export, or the day that goes with a time of day.
+    dated = sorted(filter(is_dated, columns), key=lambda c: (not _is_named(c), _is_constant(c)))
     named = [c for c in columns if _is_named(c) and c not in dated]
     numeric = [c for c in named if holds_numbers(c)]
     if dated and not any(rises(column, table) for column in numeric):
@@ -196,7 +204,7 @@ def best_clock(columns: list[Column], table: Table, dayfirst: bool | None) -> Cl
     if not numeric and (calendar := _calendar(columns)):
         return clock_of(calendar, table, dayfirst)
     timed = [c for c in rising if _is_perhaps_named(c) or c.unit.lower() in SECONDS_IN]
-    epochs = [c for c in columns if _is_epoch(c, table)]
+    epochs = [c for c in columns if _is_epoch(c, table) or _runs_backwards(c, table)]
     stamps = [c for c in columns if is_text(c) and mostly(c, _SOME_STAMP)]
     for column in [c for c in numeric if c in rising] + numeric + epochs + timed + named + stamps:
         if column in stamps and first_values(column, 50).nunique() < 3:
@@ -205,9 +213,14 @@ def best_clock(columns: list[Column], table: Table, dayfirst: bool | None) -> Cl
     for column in rising:
         counts = numbers(column, table)
         steps = np.diff(counts[~np.isnan(counts)])
+        steps = steps if steps[-1] else steps[:-1]  # the last row twice
         if steps.min() > 0.7 * np.median(steps):
             return Clock(column, column.values.index, counts, "count")
     return None
+
+
+def _is_constant(column: Column) -> bool:
+    return column.values.iloc[:: max(len(column.values) // 50, 1)].nunique() < 2
 
 
 def _joined(dated: list[Column]) -> Column:

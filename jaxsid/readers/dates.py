@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxsid.core.errors import InputError
 from jaxsid.readers import tokens
-from jaxsid.readers.table import Clock, Column, refuse, texts
+from jaxsid.readers.table import Clock, Column, first_values, refuse, texts
 
 _ISO = re.compile(
     r"(\d{4}-\d\d(-\d\d)?|\d{8})([T ][\d:]{4,}(\.\d+)?)?(?P<zone>Z| ?[-+]\d\d:?\d\d)?"
@@ -33,7 +33,11 @@ def dated_clock(column: Column, dayfirst: bool | None) -> Clock:
         values = values.dt.to_timestamp()
     if values.dtype.kind in "mM":
         return _clock(column, values)
-    # A long table repeats each time for every tag.
+    # A long table repeats each time for every tag, and is quicker read once for each time.
+    first = first_values(column, 1).iloc[0]
+    is_plain = isinstance(first, str) and (values == first).sum() == 1
+    if is_plain and (moments := _iso(values)) is not None:
+        return _clock(column, moments)
     codes, distinct = pd.factorize(values)
     cells = pd.Series(distinct.astype(str))
     moments = _iso(cells)
@@ -49,21 +53,17 @@ def _clock(column: Column, moments: pd.Series) -> Clock:
     first = moments.loc[moments.first_valid_index()]
     times = ((moments - first) / pd.Timedelta(seconds=1)).to_numpy(dtype=float, na_value=np.nan)
     if isinstance(first, pd.Timestamp):
-        kind, zero = (
-            "universal" if first.tz else "wall",
-            pd.Timestamp("1970", tz=first.tz and "UTC"),
-        )
+        kind = "universal" if first.tz else "wall"
     else:
         kind = "time of day" if moments.max() < pd.Timedelta(days=1) else "elapsed"
-        zero = pd.Timedelta(0)
     # Python's integers, since nanoseconds overflow 64 bits within three centuries.
-    microseconds = (first.as_unit("us") - zero.as_unit("us")) // pd.Timedelta(1, "us").as_unit("us")
-    return Clock(column, column.values.index, times, kind, 1000 * int(microseconds))
+    microseconds = int(first.as_unit("us").asm8.astype("int64"))
+    return Clock(column, column.values.index, times, kind, 1000 * microseconds)
 
 
 def _iso(cells: pd.Series) -> pd.Series | None:
     """The common case, at the speed of pandas's own parser."""
-    if not (first := _ISO.fullmatch(cells.iloc[0])):
+    if not (first := _ISO.fullmatch(str(cells.iloc[0]))):
         return None
     moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True, cache=False)
     if moments.hasnans:
@@ -165,16 +165,16 @@ def _agreed(column: Column, readings: list[pd.Series], has_hours: bool) -> pd.Se
 
 
 def _zone_offsets(column: Column, zones: pd.Series) -> pd.Series | None:
-    """How far each row's zone is ahead, or None if all have the same. Only differences matter."""
+    """How far each row's zone is ahead, or None if no zone or one abbreviation is all there is."""
     names = list(zones.unique())
-    if len(names) == 1:
-        return None
     written = [re.search(r"([-+])(\d\d??):?(\d\d)?(?!\d|:)", name) for name in names]
     summer = [bool(_SUMMER.fullmatch(name)) for name in names]
     if all(
         match or name in ("Z", "UTC", "GMT") for match, name in zip(written, names, strict=True)
     ):
         minutes = [int(f"{m[1]}1") * (60 * int(m[2]) + int(m[3] or 0)) if m else 0 for m in written]
+    elif len(names) == 1:
+        return None
     elif sorted(summer) == [False, True] and _are_seasons(*sorted(names, key=len)):
         minutes = [60 * is_summer for is_summer in summer]
     else:

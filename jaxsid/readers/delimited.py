@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -35,13 +36,17 @@ ENCODING_ADVICE = "name its encoding, as in --encoding cp1252 or --encoding utf-
 
 
 class _Text(io.TextIOWrapper):
-    """A text file that remembers how it ended, which tells whether it was cut short."""
+    """A text file that remembers how it ended, which tells whether it was cut short.
 
-    ending = ""
+    It also counts the `separator`, which tells whether any row is short, unless there are quotes.
+    """
+
+    ending, separator, separators = "", "\0", 0.0
 
     def read(self, size: int | None = -1, /) -> str:
         text = _without_nul(super().read(size))
-        self.ending = (self.ending + text)[-(2**16) :]
+        self.ending = (self.ending + text[-(2**16) :])[-(2**16) :]
+        self.separators += math.nan if '"' in text else text.count(self.separator)
         return text
 
 
@@ -89,16 +94,18 @@ def _read(file: _Text, hints: Hints) -> Table:
     mark = decimal or _decimal_mark(columns, separator) or "."
     width = max(map(len, [layout.names, *head]))
     frame = _samples(file, layout.start, separator, mark, width)
-    if not decimal and separator != "," and _may_hide_thousands(frame):
+    is_open = not decimal and separator != "," and not _has_plain_fractions(frame.iloc[:HEAD_ROWS])
+    if is_open and not _has_plain_fractions(frame) and _has_hundreds(frame):
         # A thousands mark may first appear far down, so all the cells must speak.
         cells = _samples(file, layout.start, separator, mark, width, dtype=object)
         distinct = [texts(column.drop_duplicates()).tolist() for _, column in cells.items()]
         if (shown := _decimal_mark(distinct, separator) or mark) != mark:
             mark = shown
             frame = _samples(file, layout.start, separator, mark, width)
+    is_full = separator != SPACES and file.separators == len(frame) * (width - 1)
     frame = _without_ending(frame, file.ending, head, separator)
     _check_overflow(frame, layout)
-    blank = _blank_rows(file, frame, layout.start, separator)
+    blank = [] if is_full else _blank_rows(file, frame, layout.start, separator)
     frame = frame.drop(index=blank) if blank else frame
     inner = [row for row in blank if len(frame) and row > frame.index[0]]
     return Table(columns_of(frame, layout), bool(layout.names), decimal, mark, inner)
@@ -135,6 +142,7 @@ def _joined_labels(row: Row) -> Row:
 def _separator(lines: list[str], decimal: str | None) -> str:
     """The separator of the last lines, which lie below any title. Commas may be decimal marks."""
     last = [line for line in lines if re.search(r"\d", line) and not tokens.is_comment(line)][-9:]
+    last = [line if len(line) < 5000 else line[:5000].replace('"', "") for line in last]
     by_spaces = [row for row in _cells(last, SPACES) if holds_values(row)]
     split = {
         mark: [row for row in _cells(last, mark) if len(row) > 1 and holds_values(row)]
@@ -163,24 +171,28 @@ def _decimal_mark(columns: list[Row], separator: str) -> str:
     return tokens.decimal_mark((cell for column in columns for cell in column), usual)
 
 
-def _may_hide_thousands(frame: pd.DataFrame) -> bool:
-    """Whether every fraction may be thousands, as when 999 is followed by 1.000."""
-    doubtful = False
+def _floats(frame: pd.DataFrame) -> Iterator[np.ndarray]:
+    """The sizes of the numbers that pandas read with a decimal mark, by column."""
     for _, column in frame.items():
-        if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed"):
+        if column.dtype == object:
             column = column.loc[column.map(lambda cell: isinstance(cell, float))].astype(float)
         if column.dtype.kind == "f":
-            size = np.abs(column.dropna().to_numpy())
-            whole = size % 1 == 0
-            fractions = size[~whole]
-            if ((fractions < 1) | (fractions >= 1000) | (fractions.round(3) != fractions)).any():
-                return False
-            doubtful |= bool((size[whole] >= 100).any() and (size < 1000).any())
-    return doubtful
+            yield np.abs(column.dropna().to_numpy())
+
+
+def _has_plain_fractions(frame: pd.DataFrame) -> bool:
+    """Whether some number, such as 0.5 or 1.2345, cannot have been thousands."""
+    fractions = (sizes[sizes != np.floor(sizes)] for sizes in _floats(frame))
+    return any(((f < 1) | (f >= 1000) | (f.round(3) != f)).any() for f in fractions)
+
+
+def _has_hundreds(frame: pd.DataFrame) -> bool:
+    return any(((s >= 100) & (s < 1000) & (s == np.floor(s))).any() for s in _floats(frame))
 
 
 def _rewind(file: _Text, start: int, separator: str) -> None:
     file.seek(0)
+    file.separator, file.separators = separator, 0
     for _ in islice(_split(file, separator), start):
         pass
 

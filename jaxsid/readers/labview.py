@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsid.core.errors import require
+from jaxsid.core.errors import InputError, require
 from jaxsid.readers.table import Clock, Column, Hints, Table, numbered
 
 
@@ -31,6 +31,8 @@ def read_tdms(path: Path) -> Table:
 
 def has_header(path: Path) -> bool:
     """LabVIEW can leave the header out, and the file is then ordinary text."""
+    if not path.is_file():
+        return False
     with open(path, "rb") as file:
         return b"LabVIEW Measurement" in file.read(32)
 
@@ -43,7 +45,12 @@ def read_lvm(path: Path, hints: Hints) -> list[Table]:
         separator = "," if file.readline().rstrip("\n").endswith(",") else "\t"
         # Old files do not state their decimal mark. Between tabs, a comma can be nothing else.
         default = ["Decimal_Separator\t,\n"] if separator == "\t" else []
-        contents = lvm_read.read_lines(chain(default, file), separator)
+        try:
+            contents = lvm_read.read_lines(chain(default, file), separator)
+        except UnicodeError:
+            raise
+        except (ValueError, SyntaxError, LookupError) as error:
+            raise InputError("its LabVIEW header is damaged, or has no samples below it") from error
     segments = [contents[i] for i in range(contents["Segments"]) if "data" in contents[i]]
     segments = [segment for segment in segments if len(segment["data"])]
     runs: list[list[list[Column]]] = []
@@ -74,13 +81,24 @@ def _channels(segment: dict[str, Any]) -> list[Column]:
 
         if name == "X_Value":
             times = None if np.isnan(values).all() else values
+            columns.append(None)
         elif name != "Comment" or place < len(names) - 1:
             counted = fact("X0", 0.0) + fact("Delta_X", 1.0) * np.arange(len(values))
             # X_Value has six decimals, which is too few for a fast rate.
             exact = times is None or np.allclose(times, counted, rtol=0, atol=1e-6)
             column = Column(name, pd.Series(), fact("Y_Unit_Label", "").strip())
             columns.append(_on(column, values, counted if exact else times))
-    return columns
+    # Each X_Value keeps its place, so that positions are those in the file.
+    columns = columns if skipped else [None, *columns]
+    return [
+        column
+        or replace(columns[i + 1], name="X_Value", is_key=True, values=_x_values(columns[i + 1]))
+        for i, column in enumerate(columns)
+    ]
+
+
+def _x_values(column: Column) -> pd.Series:
+    return numbered("", _times(column)).values
 
 
 def _on(column: Column, values: Any, times: Any) -> Column:
@@ -98,7 +116,7 @@ def _follows(before: list[Column], after: list[Column]) -> bool:
     return same and _times(after[0])[0] > np.nanmax(_times(before[0]))
 
 
-def _stamp(segment: dict[str, Any]) -> pd.Timestamp:
+def _stamp(segment: dict[str, Any]) -> Any:
     date, time = (segment.get(key, [""])[0] for key in ("Date", "Time"))
     return pd.Timestamp(f"{date or '2000/01/01'} {time.replace(',', '.')[:18]}")
 

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError, require
 from jaxsid.readers import packed
 from jaxsid.readers.variables import Unreadable, frame_columns
 
 _HEADER, _COMPRESSED = 128, 15
+_CELLS = "is a table of cells; save its columns as vectors, or use writecell"
 _ADVICE = {
     "iddata": "u = z.u; y = z.y; Ts = z.Ts; save run.mat u y Ts, for each experiment",
     "timeseries": "t = ts.Time; y = ts.Data; save run.mat t y",
@@ -26,7 +28,7 @@ def variables(path: Path) -> dict[str, Any]:
     """The variables by name, or the fields of a structure or table that is the only one."""
     with warnings.catch_warnings(action="ignore"):  # of formats and zones, which we do not need
         found = _loaded(path)
-    found = {name: _plain(v, path) for name, v in found.items() if not name.startswith("__")}
+    found = {name: _plain(v) for name, v in found.items() if not name.startswith("__")}
     only = next(iter(found.values())) if len(found) == 1 else None
     return only if isinstance(only, dict) else found
 
@@ -94,7 +96,7 @@ def _class_of(value: Any) -> str:
     return getattr(value, "classname", None) or ""
 
 
-def _plain(value: Any, path: Path) -> Any:
+def _plain(value: Any) -> Any:
     """Structures and tables as dicts, and cells of text or numbers as arrays."""
     from scipy import sparse
 
@@ -103,64 +105,60 @@ def _plain(value: Any, path: Path) -> Any:
     if isinstance(value, pd.DataFrame):
         return {column.name: column.values for column in frame_columns(value)}
     if sparse.issparse(value):
-        packed.check(path, 8 * value.shape[0] * value.shape[1])
+        if value.shape[0] * value.shape[1] > limits.LIMITS["bytes unpacked"] // 8:
+            return Unreadable(f"is a sparse array of shape {value.shape}; save it as a full one")
         return value.toarray()
     if kind := _class_of(value):
-        return _object(kind, value, path)
+        return _object(kind, value)
     if isinstance(value, dict):
         return Unreadable("is a MATLAB object that cannot be read; save it as CSV or as arrays")
     array = np.asarray(value)
     if array.dtype.names:
-        structures = [_fields(item, path) for item in array.flat]
+        structures = [_fields(item) for item in array.flat]
         numbered = {str(number): fields for number, fields in enumerate(structures, 1)}
         return structures[0] if len(structures) == 1 else numbered
     if array.dtype.kind != "O":
         return array
-    cells = [_plain(cell, path) for cell in array.flat]
+    cells = [_plain(cell) for cell in array.flat]
     if all(isinstance(cell, np.ndarray) and cell.size <= 1 for cell in cells):
         items = pd.Series([cell.item() if cell.size else None for cell in cells])
         return items if max(array.shape, default=1) == array.size else Unreadable(_CELLS)
     return cells[0] if len(cells) == 1 else {str(n): cell for n, cell in enumerate(cells, 1)}
 
 
-_CELLS = "is a table of cells; save its columns as vectors, or use writecell"
-
-
-def _fields(structure: Any, path: Path) -> dict[str, Any]:
-    return {name: _plain(structure[name], path) for name in structure.dtype.names}
+def _fields(structure: Any) -> dict[str, Any]:
+    return {name: _plain(structure[name]) for name in structure.dtype.names}
 
 
 def _properties(value: Any) -> dict[str, Any]:
-    if isinstance(getattr(value, "properties", None), dict):
-        return value.properties
-    names = getattr(getattr(value, "dtype", None), "names", None) or ()
-    return {name: value.flat[0][name] for name in names if value.size == 1}
+    """An object's properties. A name such as `Data_` stands for the one that MATLAB shows."""
+    stored = getattr(value, "properties", None)
+    if not isinstance(stored, dict):
+        names = getattr(getattr(value, "dtype", None), "names", None) or ()
+        stored = {name: value.flat[0][name] for name in names if value.size == 1}
+    return stored | {name[:-1]: field for name, field in stored.items() if name.endswith("_")}
 
 
-def _object(kind: str, value: Any, path: Path) -> Any:
+def _arrays(properties: dict[str, Any], **names: str) -> dict[str, np.ndarray]:
+    """Those of the named properties that are arrays and not empty, under new names."""
+    found = {new: _plain(properties[name]) for new, name in names.items() if name in properties}
+    arrays = {n: np.asarray(v) for n, v in found.items() if isinstance(v, np.ndarray | pd.Series)}
+    return {name: array for name, array in arrays.items() if array.size}
+
+
+def _object(kind: str, value: Any) -> Any:
     """The signals of an iddata or a timeseries, if its properties are laid out as we know them."""
-    known = _properties(value)
-    # A name that ends in an underscore holds what MATLAB shows under the name without it.
-    known |= {name[:-1]: field for name, field in known.items() if name.endswith("_")}
-
-    def array(name: str, of: dict[str, Any] = known) -> np.ndarray:
-        found = _plain(of[name], path) if name in of else np.empty(0)
-        return np.asarray(found) if isinstance(found, np.ndarray | pd.Series) else np.empty(0)
-
-    fields = {}
-    if kind == "iddata" and "freq" not in str(array("Domain")).lower():
-        names = {"u": "InputData", "y": "OutputData", "Ts": "Ts", "t": "SamplingInstants"}
-        fields = {name: array(field) for name, field in names.items() if array(field).size}
-    elif kind == "timeseries":
-        fields = {"y": array("Data"), "t": array("Time")}
-        if not fields["t"].size:
-            timing = _properties(known.get("TimeInfo"))
-            start, step = array("Start_", timing), array("Increment_", timing)
-            rows = np.arange(max(fields["y"].shape))
-            fields["t"] = (
-                start.item() + step.item() * rows if start.size == step.size == 1 else None
-            )
-    if fields and fields.get("y", np.empty(0)).size and all(f is not None for f in fields.values()):
-        return fields
-    advice = _ADVICE.get(kind, "arrays of numbers")
-    return Unreadable(f"is a MATLAB {kind} that cannot be read; save it with: {advice}")
+    stored = _properties(value)
+    if kind == "iddata" and "freq" not in str(stored.get("Domain")).lower():
+        fields = _arrays(stored, u="InputData", y="OutputData", Ts="Ts", t="SamplingInstants")
+        if "y" in fields:
+            return fields
+    if kind == "timeseries":
+        fields = _arrays(stored, y="Data", t="Time")
+        even = _arrays(_properties(stored.get("TimeInfo")), start="Start", step="Increment")
+        if set(fields) == {"y"} and len(even) == 2:
+            fields["t"] = even["start"] + even["step"] * np.arange(max(fields["y"].shape))
+        if len(fields) == 2:
+            return fields
+    advice = _ADVICE.get(kind, "its numbers as plain arrays")
+    return Unreadable(f"is a MATLAB {kind} that cannot be read; save it otherwise: {advice}")

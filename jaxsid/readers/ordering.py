@@ -78,7 +78,8 @@ def _oldest_first(log: Log) -> Log:
 def _without_summer_time(logs: list[Log]) -> list[Log]:
     """Wall time as elapsed time, if it skips or repeats the very hour that some zone does."""
     walls = [log.clock for log in logs if log.clock.kind == "wall" and len(log.clock.times) > 2]
-    if not any(map(_jumps_an_hour, walls)):
+    is_modern = all(np.all(np.abs(c.origin / 1e9 + c.times) < 2**32) for c in walls)
+    if not is_modern or not any(map(_jumps_an_hour, walls)):
         return logs
     faults = sum(_faults(clock.times) for clock in walls)
     for zone in _ZONES:
@@ -116,7 +117,7 @@ def _universal(clock: Clock, zone: str) -> np.ndarray:
     turns = repeated & ((steps < 0) | ((steps == 0) & hourly))
     second_pass = pd.Series(turns).groupby(seconds // _DAY).cummax().to_numpy()
     local = wall.tz_localize(zone, ambiguous=~second_pass, nonexistent="NaT")
-    return clock.times - np.asarray((wall - local.tz_convert(None)).total_seconds())
+    return clock.times - np.asarray((wall - local.tz_convert(None)) / pd.Timedelta(seconds=1))
 
 
 def _without_repeats(log: Log, lenient: bool) -> Log:

@@ -26,11 +26,13 @@ def check_zip(path: Path) -> None:
         check(path, sum(entry.file_size for entry in archive.infolist()))
 
 
-def gunzipped(path: Path) -> io.BytesIO:
+def gunzipped(path: Path) -> io.BytesIO | gzip.GzipFile:
     """The contents. A gzip file does not state their size, so they are counted as they come."""
-    contents = io.BytesIO()
+    chunks, size, ordinary = [], 0, 20 * path.stat().st_size
     with gzip.open(path) as file:
-        while contents.write(file.read(2**22)):
-            check(path, contents.tell())
-    contents.seek(0)
-    return contents
+        while chunk := file.read(2**22):
+            size += len(chunk)
+            check(path, size)
+            # Only a file that looks ordinary is given the memory that saves unpacking it twice.
+            chunks += [chunk] if size <= ordinary else []
+    return io.BytesIO(b"".join(chunks)) if size <= ordinary else gzip.open(path)

@@ -74,8 +74,13 @@ def _is_timer(column: Column, table: Table) -> bool:
 def _timers(columns: list[Column], table: Table) -> list[Column]:
     """The clocks of one family. Beside `time`, a column of hours in service is not one."""
     timers = [column for column in columns if _is_timer(column, table)]
-    if any(_TIME_WORD.search(column.name) for column in timers):
-        timers = [c for c in timers if c.name == "t" or not _SHORT_NAME.fullmatch(c.name)]
+    if full := next((c for c in timers if _TIME_WORD.search(c.name)), None):
+        # Beside a clock that is named in full, `t1` and `t2` may well be temperatures.
+        timers = [
+            c
+            for c in timers
+            if c.name == "t" or not _SHORT_NAME.fullmatch(c.name) or clocks.is_dated(c) or c.values.count() != full.values.count()
+        ]
     if len(timers) < 2:
         return timers
     tags = set().union(*(tokens.words(c.name) for c in set(table.columns) - set(timers)))

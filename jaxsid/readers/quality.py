@@ -68,14 +68,14 @@ def _bad_rows(column: Column) -> np.ndarray | None:
     is_named = bool(words & (_QUALITY | _STATUS))
     if not is_named and not (is_text(column) and mostly(column, _VERDICT)):
         return None
-    if is_text(column) and not is_named and column.values.iloc[:1000].nunique() > 20:
-        return None
     codes, distinct = pd.factorize(column.values)
     if not 0 < len(distinct) <= 64:
         return None
     cells = [str(cell).strip() for cell in distinct]
     states = [tokens.STATES.get(cell.lower(), cell) for cell in cells]
     levels = np.asarray(pd.to_numeric(pd.Series(states), errors="coerce"), float)
+    if not is_named and not any(map(_GOOD.fullmatch, cells)):
+        return None  # a signal that was bad throughout
     if np.isnan(levels).any():
         bad = _bad_words(cells, strict=not words & _STATUS)
     else:
@@ -89,7 +89,7 @@ def _bad_words(cells: list[str], strict: bool) -> np.ndarray | None:
     good = np.array([bool(_GOOD.fullmatch(cell)) or not cell for cell in cells])
     bad = np.array([bool(_BAD.fullmatch(cell)) or tokens.is_status(cell) for cell in cells])
     if not good.any():
-        return bad if bad.all() or any(map(_VERDICT.fullmatch, cells)) else None
+        return bad if any(map(_VERDICT.fullmatch, cells)) else None
     return ~good if strict else bad
 
 

@@ -58,7 +58,7 @@ def read(
     """
     from jaxsid.readers import pairing, records, reshaping, roles, sources
     from jaxsid.readers.quality import marked
-    from jaxsid.readers.table import Hints, Table, reporting_on
+    from jaxsid.readers.table import Column, Hints, Table, reporting_on
 
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal is '.' or ',', not {decimal!r}")
@@ -73,9 +73,15 @@ def read(
     hints = Hints(partial(roles.is_expected, wanted=wanted), header, sheet, decimal, encoding)
     untimed = time is False or time == "none"
 
-    def read_run(table: Table) -> Data:
+    def read_table(table: Table) -> list[Data]:
+        tags = reshaping.find_tags(table, wanted, tag)
+        place = table.columns.index(tags) if tags else None
+        runs = reshaping.runs(table, tags, dayfirst, untimed)
+        return [read_run(run, None if place is None else run.columns[place]) for run in runs]
+
+    def read_run(table: Table, tags: Column | None) -> Data:
         timer = None if time is None or untimed else roles.pick(table, time)
-        if tags := reshaping.find_tags(table, wanted, tag):
+        if tags:
             table, timer = reshaping.pivoted(table, tags, value, timer, dayfirst, quality), None
         if channels:
             us, ys = roles.choose_like(table, channels, inputs, outputs, timer, outputs_optional)
@@ -86,7 +92,7 @@ def read(
         if not untimed:
             found = pairing.clocks_of(signals, table, timer, dayfirst)
         us, ys = signals[: len(us)], signals[len(us) :]
-        data = records.to_data(table, us, ys, found, sample_time, resample)
+        data = records.to_data(table, us, ys, found, sample_time, resample, outputs_optional)
         data = data if decimate is None else resampling.decimate(data, decimate)
         if channels:
             return data.aligned_to(channels)
@@ -100,8 +106,7 @@ def read(
         if not any(len(c.values) or c.problem for table in tables for c in table.columns):
             raise InputError("it holds no samples")
         reshaping.check_direction(tables[0], wanted)
-        parts = [run for table in tables for run in reshaping.runs(table, dayfirst, untimed)]
-        first, *others = map(read_run, parts)
+        first, *others = (part for table in tables for part in read_table(table))
         data = first.merge(*others)
         _check_measured(data, outputs_optional)
         return data

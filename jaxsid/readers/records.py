@@ -1,5 +1,6 @@
 """The chosen columns as `Data`: checked for rows of totals, and split at the gaps in time."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,13 @@ import pandas as pd
 from jaxsid.core.errors import InputError
 from jaxsid.readers import alignment, clocks, timing
 from jaxsid.readers.ordering import Log, in_order
-from jaxsid.readers.table import Clock, Column, Table, is_text, refuse, warn, without
+from jaxsid.readers.table import Clock, Column, Table, is_text, refuse, warn
 from jaxsid.readers.values import samples_of
 from jaxsid.records import resampling
 from jaxsid.records.data import SAMPLE_TIME_TOLERANCE, Data
 
 _TOTAL = r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg)\b"
+_KINDS = {"wall": "local dates", "universal": "dates with a zone"}
 
 
 class _Parts(NamedTuple):
@@ -28,11 +30,12 @@ def to_data(
     table: Table,
     us: list[Column],
     ys: list[Column],
-    found: list[Clock | None],
+    found: Sequence[Clock | None],
     sample_time: float | None,
     resample: float | None,
+    is_plan: bool,
 ) -> Data:
-    """`found` holds each signal's clock, if it has one."""
+    """`found` holds each signal's clock, if it has one. A plan keeps an empty last row."""
     signals = us + ys
     names = [column.name for column in signals]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -43,7 +46,7 @@ def to_data(
     own = _own_clocks(signals, found, stated, len(us))
     if own:
         logs = [
-            Log(clock, samples[:, None], int(i < len(us))).take(column.values.notna().to_numpy())
+            _logged(Log(clock, samples[:, None], int(i < len(us))), column)
             for i, (column, clock, samples) in enumerate(zip(signals, own, values, strict=True))
         ]
         parts = _Parts(*alignment.aligned(in_order(logs, bool(resample)), names, resample))
@@ -51,7 +54,12 @@ def to_data(
             warn(f"breaks in the log make {len(parts.samples)} records")
     else:
         clock = next(filter(None, found), None)
-        parts = _by_row(table, signals, values, len(us), clock, resample)
+        _check_lengths(signals, clock)
+        samples = np.column_stack(values)
+        _check_sums(samples, signals[0])
+        rows = slice(-1 if clock and not is_plan and _ends_empty(signals, clock) else None)
+        log = clock and Log(clock, samples, len(us)).take(rows)
+        parts = _by_row(log, resample) if log else _untimed(samples, table)
     timed = parts.step if parts.times or not (own and resample) else None
     if timed and sample_time and abs(timed / sample_time - 1) > SAMPLE_TIME_TOLERANCE:
         raise InputError(
@@ -75,8 +83,13 @@ def to_data(
     return resampling.resample(data, resample)
 
 
+def _logged(log: Log, column: Column) -> Log:
+    """The rows that say something of a signal. In a long table, an empty value says it is lost."""
+    return log if log.clock.shuffled else log.take(column.values.notna().to_numpy())
+
+
 def _own_clocks(
-    signals: list[Column], found: list[Clock | None], stated: list[float | None], inputs: int
+    signals: list[Column], found: Sequence[Clock | None], stated: list[float | None], inputs: int
 ) -> list[Clock]:
     """A clock for each signal if they cannot be paired by row, and else none."""
     timed = [clock for clock in found if clock and clock.kind != "count"]
@@ -94,8 +107,10 @@ def _own_clocks(
             own.append(Clock(column, rows, column.start + (step or 1) * np.arange(len(rows))))
         else:
             raise InputError(f"{column.name!r} has no time, though other signals have their own")
-    if len({clock.kind in ("wall", "universal") for clock in timed}) > 1:
-        raise InputError("some signals have dates and some have elapsed time; give all the same")
+    if len(kinds := {_KINDS.get(clock.kind, "no dates") for clock in timed}) > 1:
+        raise InputError(
+            f"the signals' times cannot be compared: they have {' or '.join(sorted(kinds))}"
+        )
     return own
 
 
@@ -122,29 +137,24 @@ def _logged_apart(signals: list[Column], inputs: int, clock: Clock) -> bool:
     return timing.even_step(np.unique(clock.times[~np.isnan(clock.times)])) is None
 
 
-def _by_row(
-    table: Table,
-    signals: list[Column],
-    values: list[np.ndarray],
-    inputs: int,
-    clock: Clock | None,
-    resample: float | None,
-) -> _Parts:
+def _check_lengths(signals: list[Column], clock: Clock | None) -> None:
     sizes = [(column.name, len(column.values)) for column in signals]
     for name, size in sizes + ([(clock.column.name, len(clock.times))] if clock else []):
         if size != sizes[0][1]:
             raise InputError(f"{sizes[0][0]!r} has {sizes[0][1]} samples and {name!r} has {size}")
-    samples = np.column_stack(values)
-    _check_sums(samples, signals[0])
-    rows = slice(-1 if _ends_empty(table, signals, clock) else None)
-    if clock is None:
-        if blank := table.skipped_rows:
-            warn(
-                f"{len(blank)} blank row(s) skipped, from row {blank[0]}; "
-                "if they stand for lost samples or a new experiment, write NaN in their cells"
-            )
-        return _Parts([samples[rows]], None)
-    ((clock, samples, _),) = in_order([Log(clock, samples, inputs).take(rows)], bool(resample))
+
+
+def _untimed(samples: np.ndarray, table: Table) -> _Parts:
+    if blank := table.skipped_rows:
+        warn(
+            f"{len(blank)} blank row(s) skipped, from row {blank[0]}; "
+            "if they stand for lost samples or a new experiment, write NaN in their cells"
+        )
+    return _Parts([samples], None)
+
+
+def _by_row(log: Log, resample: float | None) -> _Parts:
+    ((clock, samples, _),) = in_order([log], bool(resample))
     is_count = clock.kind == "count"
     step, breaks = timing.sampling(clock, None if is_count else resample)
     if len(breaks):
@@ -155,12 +165,12 @@ def _by_row(
     return _Parts(np.split(samples, breaks), step, np.split(clock.times, breaks))
 
 
-def _ends_empty(table: Table, signals: list[Column], clock: Clock | None) -> bool:
+def _ends_empty(signals: list[Column], clock: Clock) -> bool:
     """Whether the last row alone has a time and nothing else: the logger stopped within it."""
-    if clock is None or len(clock.times) < 3 or clock.shuffled:
+    if len(clock.times) < 3 or clock.shuffled:
         return False
     last, above = ([pd.isna(c.values.iloc[row]) for c in signals] for row in (-1, -2))
-    return all(last) and not any(above) and len(without(signals, table.columns)) == 0
+    return all(last) and not any(above)
 
 
 def _check_labels(table: Table) -> None:

@@ -1,16 +1,17 @@
 """Tables in other shapes: a row per tag and time, several runs in one, or time running across."""
 
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from jaxsid.core import limits
-from jaxsid.core.errors import InputError, listing
+from jaxsid.core.errors import DataWarning, InputError, listing
 from jaxsid.readers import clocks, quality, roles
-from jaxsid.readers.table import Clock, Column, Table, first_values, is_text, texts, without
+from jaxsid.readers.table import Clock, Column, Table, first_values, is_text, texts, warn, without
 from jaxsid.readers.values import holds_numbers, holds_states
 from jaxsid.records.data import name_key
 
@@ -18,7 +19,7 @@ _TAG = re.compile(
     r"(tag|point|item|sensor|signal|channel|variable|var|parameter|metric|measurement|field|entity"
     r"|series|attribute)s?(name|id|index|path)?|name|key|topic"
 )
-_VALUE = re.compile(r"(tag|point|num(eric)?|float|real|raw)?(value|val|reading)|wert|state|v")
+_VALUE = re.compile(r"(tag|var|point|num(eric)?|float|real|raw)?(value|val|reading)|wert|state|v")
 _UNIT = re.compile(r"(eng(ineering)?)?units?(ofmeasure(ment)?)?|uom")
 _RUN = re.compile(r"(run|batch|experiment|exp|trial|episode|segment|test|cycle)(id|no|nr|number)?")
 
@@ -46,9 +47,11 @@ def check_direction(table: Table, wanted: roles.Picks) -> None:
         )
 
 
-def runs(table: Table, dayfirst: bool | None, untimed: bool) -> Iterator[Table]:
+def runs(
+    table: Table, tags: Column | None, dayfirst: bool | None, untimed: bool
+) -> Iterator[Table]:
     """A table for each run: by the outer levels of an index, or where the time starts again."""
-    keys = [c for c in table.columns if c.is_key and not _is_tags(c, table)]
+    keys = [c for c in table.columns if c.is_key and not c.clock and c is not tags]
     named = [c for c in table.columns if _is(_RUN, c) and not c.group]
     if named and not keys and not untimed:
         found = without(clocks.candidates(table, []), named)
@@ -65,10 +68,6 @@ def runs(table: Table, dayfirst: bool | None, untimed: bool) -> Iterator[Table]:
         yield replace(table, columns=[replace(c, values=c.values.iloc[rows]) for c in columns])
 
 
-def _is_tags(key: Column, table: Table) -> bool:
-    return _is(_TAG, key) and any(_is(_VALUE, column) for column in table.columns)
-
-
 def _restarts(key: Column, clock: Clock) -> bool:
     steps = np.diff(clock.times)
     changes = np.diff(pd.factorize(key.values)[0]) != 0
@@ -79,7 +78,9 @@ def _restarts(key: Column, clock: Clock) -> bool:
 def find_tags(table: Table, wanted: roles.Picks, tag: str | int | None) -> Column | None:
     """The column that names each row's signal, if the table is a long one."""
     if tag is not None:
-        return roles.pick(table, tag)
+        if (column := roles.pick(table, tag)).values.isna().all():
+            raise InputError(f"the column of tags {column.name!r} is empty")
+        return column
     if any(column.group or column.clock for column in table.columns):
         return None
     value = next((c for c in table.columns if _is(_VALUE, c)), None)
@@ -117,21 +118,13 @@ def pivoted(
     use_quality: bool,
 ) -> Table:
     """A column for each tag, with its own clock."""
-    if time:
-        clock = clocks.clock_of(time, table, dayfirst)
-    else:
-        others = [tags, *(c for c in table.columns if _is(_VALUE, c))]
-        clock = clocks.best_clock(clocks.candidates(table, others), table, dayfirst)
-    if clock is None or (clock.kind == "count" and not time):
-        raise InputError(f"each row is a value of one {tags.name!r}; name their time with --time")
+    clock = clocks.clock_of(time, table, dayfirst) if time else _clock(table, tags, dayfirst)
     values = _value_column(table, tags, clock) if value is None else roles.pick(table, value)
     if use_quality:
         (values,) = quality.marked([values], replace(table, columns=without(table.columns, [tags])))
     codes, distinct = pd.factorize(tags.values)
-    # Spellings that differ by stray spaces are one tag, and 7.0 is the tag 7.
-    spelled = [str(cell).strip().removesuffix(".0" * isinstance(cell, float)) for cell in distinct]
-    merged, names = pd.factorize(pd.Series(spelled))
-    limits.check("columns in a file", len(names), "each tag is one; check --tag")
+    limits.check("columns in a file", len(distinct), "each tag is one; check --tag")
+    merged, names = _tag_names(distinct)
     codes = np.append(merged, -1)[codes]
     if len(lost := tags.values.index[(codes < 0) & values.values.notna().to_numpy()]):
         raise InputError(f"row {lost[0]} has a value but no {tags.name!r}; fill it in or remove it")
@@ -147,6 +140,32 @@ def pivoted(
         for name, rows in zip(names, _groups(codes, len(names)), strict=True)
     ]
     return replace(table, columns=columns, named=True, skipped_rows=[])
+
+
+def _clock(table: Table, tags: Column, dayfirst: bool | None) -> Clock:
+    others = [tags, *(c for c in table.columns if _is(_VALUE, c))]
+    clock = clocks.best_clock(clocks.candidates(table, others), table, dayfirst)
+    if clock and clock.kind != "count":
+        return clock
+    # Numbers that only their even steps show to be time rise within one tag, not from row to row.
+    rows = (tags.values == tags.values.value_counts().idxmax()).to_numpy(dtype=bool, na_value=False)
+    free = without(table.columns, others)
+    one = replace(table, columns=[replace(c, values=c.values.loc[rows]) for c in free])
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        clock = clocks.best_clock(clocks.candidates(one, []), one, dayfirst)
+    if clock is None or clock.kind == "count":
+        raise InputError(f"each row is a value of one {tags.name!r}; name their time with --time")
+    return clocks.clock_of(roles.pick(table, clock.column.name), table, dayfirst)
+
+
+def _tag_names(cells: Iterable[object]) -> tuple[np.ndarray, list[str]]:
+    """Each spelling's tag, and the tags' names. Stray spaces do not count, and 7.0 is the tag 7."""
+    spelled = pd.Series([str(c).strip().removesuffix(".0" * isinstance(c, float)) for c in cells])
+    keys = spelled.str.normalize("NFKC").str.split().str.join(" ")
+    names = spelled.loc[~keys.duplicated()]
+    if len(alike := names.loc[names.str.casefold().duplicated(keep=False)]):
+        warn(f"the tags {listing(alike.tolist())} differ only in letter case, and were kept apart")
+    return pd.factorize(keys)[0], names.tolist()
 
 
 def _value_column(table: Table, tags: Column, clock: Clock) -> Column:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from jaxsid.core.errors import InputError, listing
 from jaxsid.readers import clocks, quality
-from jaxsid.readers.table import Column, Table, is_text, is_unnamed, warn, without
-from jaxsid.readers.tokens import split_unit
+from jaxsid.readers.table import Column, Table, is_unnamed, warn, without
+from jaxsid.readers.tokens import is_status, split_unit
 from jaxsid.readers.values import holds_numbers, holds_states
 from jaxsid.records.data import Channels, find_channels, name_key
 
@@ -126,9 +126,9 @@ def _may_be_signal(column: Column) -> bool:
         return bool(column.problem)
     if not column.values.count():
         return len(column.values) > 1 and not is_unnamed(column)
-    if is_text(column) and len(column.values) > 1 and holds_states(column):
-        return True
-    return column.values.astype(str).nunique() > 1 and column.values.count() > 1
+    cells = [str(cell).strip() for cell in column.values.dropna().unique()]
+    is_label = len(cells) == 1 and not holds_states(column) and not is_status(cells[0])
+    return column.values.count() > 1 and not is_label
 
 
 def _account(unread: list[Column]) -> str:

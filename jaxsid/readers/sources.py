@@ -32,10 +32,10 @@ def from_file(path: Path, hints: Hints) -> list[Table]:
                     return [Table(columns_of(np.load(file, allow_pickle=False)))]
             case ".tdms":
                 return [labview.read_tdms(path)]
-            case ".lvm" if labview.has_header(path):
-                return labview.read_lvm(path, hints)
             case ".ods" | ".zip" | ".npy" | ".h5" | ".json":
                 raise InputError("save it as CSV, .xlsx, .parquet, .mat or .npz to have it read")
+            case _ if labview.has_header(path):
+                return labview.read_lvm(path, hints)
             case _:
                 return [read_delimited(path, hints)]
     except (InputError, MemoryError, Warning):

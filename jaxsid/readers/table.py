@@ -62,7 +62,7 @@ class Column:
     clock: Clock | None = None  # its own times, where the source pairs them with its values
     bad: np.ndarray | None = None  # the rows that a quality column marks
     problem: str = ""  # why it cannot be read
-    is_key: bool = False  # it tells runs apart, and is no signal
+    is_key: bool = False  # it tells runs or rows apart, and is no signal
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ def reporting_on(prefix: str) -> Iterator[None]:
     """Put a source's name before the errors and warnings about it."""
     token = _prefix.set(prefix)
     try:
-        yield
+        # Whatever is too large to compute with is refused where it matters, or is not used.
+        with np.errstate(over="ignore", invalid="ignore"):
+            yield
     except InputError as error:
         raise InputError(f"{prefix}{error}") from error.__cause__
     except MemoryError:

@@ -27,13 +27,13 @@ def samples_of(column: Column, table: Table) -> np.ndarray:
     if column.bad is not None and column.bad.any():
         warn(
             f"{column.name!r} has bad quality in {column.bad.sum()} row(s), from row "
-            f"{column.values.index[column.bad.argmax()]}; they count as missing (see --no-quality)"
+            f"{column.values.index[int(column.bad.argmax())]}; they count as missing (see --no-quality)"
         )
         column = Column(column.name, column.values.mask(column.bad))
     samples = numbers(column, table)
     if is_text(column) and len(words := texts(column.values.loc[np.isnan(samples)])):
         warn(
-            f"{column.name!r} holds {listing(words.unique(), most=4)} in {len(words)} row(s), "
+            f"{column.name!r} holds {listing(list(words.unique()), most=4)} in {len(words)} row(s), "
             f"from row {words.index[0]}; they count as missing"
         )
     return samples
@@ -67,8 +67,9 @@ def _parsed(column: Column, table: Table) -> pd.Series:
     # NumPy rounds correctly; pandas.to_numeric does not always.
     result = values.where(plain).astype(float)
     spelled = text.isin(list(filter(_is_number, text.unique())))
-    result.loc[text.index[spelled]] = _spelled_numbers(column, text.loc[spelled], table)
-    result.loc[text.index[~spelled]] = _words(column, text.loc[~spelled], result.dropna())
+    digits, words = text.loc[spelled], text.loc[~spelled]
+    result.loc[digits.index] = _spelled_numbers(column, digits, table)
+    result.loc[words.index] = _words(column, words, result.dropna())
     return result
 
 

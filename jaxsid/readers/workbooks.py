@@ -58,20 +58,18 @@ class _Formula(str):
 
 
 def _without_strays(sheet: Sheet) -> Sheet:
-    """Cut the sheet where more empty rows follow than it has rows above them."""
+    """Leave out a few last rows that lie below more empty rows than the table has."""
     rows = np.array(list(sheet))
-    far = np.flatnonzero(
-        (np.diff(rows) > np.maximum(rows[:-1], 50)) & (np.arange(len(rows) - 1) > 3)
-    )
-    if not len(far):
-        return sheet
-    kept, strays = np.split(rows, [far[0] + 1])
-    if len(strays) <= _STRAY_ROWS:
-        warn(f"the cells in row {strays[0]} and below lie far from the table, and were left out")
-        return {row: sheet[row] for row in kept.tolist()}
-    if strays[0] > HEAD_ROWS and rows[-1] > 100 * len(rows):
-        raise InputError(f"rows {kept[-1] + 1} to {strays[0] - 1} are empty; remove them")
-    return sheet
+    far = np.flatnonzero(np.diff(rows) > np.maximum(rows[:-1], 50)) + 1
+    if len(cuts := far[(far > 1) & (far >= len(rows) - _STRAY_ROWS)]):
+        warn(
+            f"the cells in row {rows[cuts[0]]} and below lie far from the table, and were left out"
+        )
+        rows = rows[: cuts[0]]
+    if rows[-1] > max(100 * len(rows), 10 * HEAD_ROWS):
+        above = np.diff(rows).argmax()
+        raise InputError(f"rows {rows[above] + 1} to {rows[above + 1] - 1} are empty; remove them")
+    return {row: sheet[row] for row in rows.tolist()}
 
 
 def _chosen(names: list[str], wanted: str | None) -> list[str]:

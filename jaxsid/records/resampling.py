@@ -112,7 +112,7 @@ def _common_phase(channels: list[Instants], step: float) -> float:
         phases = np.round(times / step % 1, 5) % 1
         distinct, first, counts = np.unique(phases, return_index=True, return_counts=True)
         if 2 * counts.max() > len(times) > 1:
-            return times[first[counts.argmax()]] % step if distinct[counts.argmax()] else 0.0
+            return float(times[first[counts.argmax()]] % step) if distinct[counts.argmax()] else 0.0
     return 0.0
 
 

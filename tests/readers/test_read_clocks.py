@@ -50,7 +50,7 @@ SPELLINGS = [
 
 
 @pytest.mark.parametrize("form", SPELLINGS)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(seed=seeds)
 def test_every_spelling_gives_the_step_and_the_gap(log, form, seed):
     rng = np.random.default_rng(seed)

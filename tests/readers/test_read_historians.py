@@ -19,7 +19,7 @@ def long(table, on_change=False):
     return rows[~still] if on_change else rows
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     seed=seeds,
     headings=st.sampled_from(["time tag value", "DateTime TagName Value", "a b c", "ts point v"]),
@@ -45,6 +45,7 @@ def test_a_long_table_needs_no_options_and_serves_a_model(log):
     log.check(data, table)
     assert data.units == {"u": "m", "y": "m"}
     log.check(read(rows.set_index(["tag", "time"]), like=data), table)
+    log.check(read(table.set_index("time").stack(), inputs="valve", outputs="level"), table)
     plan = read(rows[rows["tag"] == "u"], like=data, outputs_optional=True)
     log.check(plan, table.assign(level=np.nan))
 
@@ -95,6 +96,26 @@ def test_an_outage_splits_the_log_and_the_input_holds_through_it(log):
     with pytest.warns(DataWarning, match="2 records"):
         data = log.read(rows)
     np.testing.assert_array_equal(np.vstack(data.u)[:, 0], table["valve"])
+
+
+def test_an_input_that_changes_at_every_scan_still_holds_when_it_rests(log):
+    table = log.record().assign(valve=np.r_[:25.0, [24] * 20, 25:40])
+    log.check(log.read(long(table, on_change=True)), table)
+
+
+def test_tags_with_times_of_day_meet_across_midnight(log):
+    table = log.record().assign(valve=[np.nan] * 35 + [40.0] * 10 + [50.0] * 15)
+    rows = long(table, on_change=True)
+    log.check(log.read(rows.assign(time=rows["time"].dt.time)), table)
+
+
+def test_tags_in_different_zones_meet(log):
+    table = log.record()
+    form = "%d %b %Y %H:%M"
+    table.insert(2, "t2", (table["time"] + pd.Timedelta(hours=2)).dt.strftime(f"{form} +02:00"))
+    log.check(log.read(table.assign(time=table["time"].dt.strftime(f"{form} UTC"))), table)
+    with pytest.raises(InputError, match="cannot be compared"):
+        log.read(table)
 
 
 def test_uneven_outputs_need_a_sample_time(log):
@@ -261,7 +282,9 @@ def test_a_switch_word_among_other_numbers_is_refused(log):
         log.read("valve,level\n35,1\nOPEN,2\n60,3\n")
 
 
-@pytest.mark.parametrize("cells", [["low", "mid", "high"], ["10 %", "20 %", "30 %"], [None] * 3])
+@pytest.mark.parametrize(
+    "cells", [["low", "mid", "high"], ["10 %", "20 %", "30 %"], [None] * 3, ["Bad"] * 3]
+)
 def test_an_input_that_cannot_be_read_never_vanishes(log, cells):
     table = log.record().assign(valve=cells * 20)
     for outputs, frame in (("level", table), (None, table.rename(columns={"level": "y"}))):

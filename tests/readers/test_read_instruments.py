@@ -171,20 +171,37 @@ def test_matlab_objects_and_version_7_3(tmp_path, log, version, monkeypatch):
         read(path, **NAMES)
 
 
+def test_an_object_that_is_not_needed_needs_no_extra(tmp_path, log, monkeypatch):
+    matio, table, path = pytest.importorskip("matio"), log.record(), str(tmp_path / "run.mat")
+    arrays = {name: table[[name]].to_numpy() for name in NAMES.values()}
+    settings = matio.utils.matclass.MatlabOpaque({"gain": np.ones((1, 1))}, "Rig")
+    matio.save_to_mat(path, arrays | {"rig": settings}, version="v7")
+    monkeypatch.setitem(sys.modules, "matio", None)
+    log.check(read(path, **NAMES), table, None)
+    with pytest.raises(InputError, match=r"'rig' is a MATLAB object.*jaxsid\[matlab\]"):
+        read(path, inputs="rig", outputs="level")
+
+
 def test_iddata_and_timeseries_are_read_or_explained(tmp_path, log):
     matio, table, path = pytest.importorskip("matio"), log.record(), str(tmp_path / "run.mat")
     u, y = table[["valve"]].to_numpy(), table[["level"]].to_numpy()
 
+    opaque = matio.utils.matclass.MatlabOpaque
+
     def saved(**objects):
-        opaque = matio.utils.matclass.MatlabOpaque
         variables = {name: opaque(fields, kind) for name, (kind, fields) in objects.items()}
         matio.save_to_mat(path, variables, version="v7")
         return path
 
     fields = {"InputData": u, "OutputData": y, "Ts": np.array([[0.5]])}
     log.check(read(saved(z=("iddata", fields))), table, 0.5)
-    a, b = (("timeseries", {"Data_": v, "Time_": np.arange(60.0)[:, None]}) for v in (u, y))
+    even = opaque({"Start_": np.zeros((1, 1)), "Increment_": np.ones((1, 1))}, "tsdata.timemetadata")
+    a = "timeseries", {"Data_": u, "Time_": np.arange(60.0)[:, None]}
+    b = "timeseries", {"Data_": y, "TimeInfo": even}
     log.check(read(saved(a=a, b=b), inputs="a.y", outputs="b.y"), table, 1)
+    older = np.array([[tuple(fields.values())]], [(name, object) for name in fields])
+    scipy.io.savemat(path, {"z": scipy.io.matlab.MatlabObject(older, "iddata")})
+    log.check(read(path), table, 0.5)
     with pytest.raises(InputError, match=r"'z' is a MATLAB iddata.*save run\.mat u y Ts"):
         read(saved(z=("iddata", {"Other": u})))
 
