@@ -79,7 +79,10 @@ def _timers(columns: list[Column], table: Table) -> list[Column]:
         timers = [
             c
             for c in timers
-            if c.name == "t" or not _SHORT_NAME.fullmatch(c.name) or clocks.is_dated(c) or c.values.count() != full.values.count()
+            if c.name == "t"
+            or not _SHORT_NAME.fullmatch(c.name)
+            or clocks.is_dated(c)
+            or c.values.count() != full.values.count()
         ]
     if len(timers) < 2:
         return timers

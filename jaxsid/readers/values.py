@@ -25,15 +25,17 @@ def holds_states(column: Column) -> bool:
 def samples_of(column: Column, table: Table) -> np.ndarray:
     """A signal's numbers, with a note of the samples that a status or a quality takes away."""
     if column.bad is not None and column.bad.any():
+        rows = column.values.index[column.bad]
         warn(
-            f"{column.name!r} has bad quality in {column.bad.sum()} row(s), from row "
-            f"{column.values.index[int(column.bad.argmax())]}; they count as missing (see --no-quality)"
+            f"{column.name!r} has bad quality in {len(rows)} row(s), from row {rows[0]}; "
+            "they count as missing (see --no-quality)"
         )
         column = Column(column.name, column.values.mask(column.bad))
     samples = numbers(column, table)
     if is_text(column) and len(words := texts(column.values.loc[np.isnan(samples)])):
+        found = listing(list(words.unique()), most=4)
         warn(
-            f"{column.name!r} holds {listing(list(words.unique()), most=4)} in {len(words)} row(s), "
+            f"{column.name!r} holds {found} in {len(words)} row(s), "
             f"from row {words.index[0]}; they count as missing"
         )
     return samples

@@ -115,7 +115,7 @@ def test_tags_in_different_zones_meet(log):
     table.insert(2, "t2", (table["time"] + pd.Timedelta(hours=2)).dt.strftime(f"{form} +02:00"))
     log.check(log.read(table.assign(time=table["time"].dt.strftime(f"{form} UTC"))), table)
     with pytest.raises(InputError, match="cannot be compared"):
-        log.read(table)
+        log.read(table.assign(time=table["time"] + pd.Timedelta(hours=1)))
 
 
 def test_uneven_outputs_need_a_sample_time(log):

@@ -195,7 +195,9 @@ def test_iddata_and_timeseries_are_read_or_explained(tmp_path, log):
 
     fields = {"InputData": u, "OutputData": y, "Ts": np.array([[0.5]])}
     log.check(read(saved(z=("iddata", fields))), table, 0.5)
-    even = opaque({"Start_": np.zeros((1, 1)), "Increment_": np.ones((1, 1))}, "tsdata.timemetadata")
+    even = opaque(
+        {"Start_": np.zeros((1, 1)), "Increment_": np.ones((1, 1))}, "tsdata.timemetadata"
+    )
     a = "timeseries", {"Data_": u, "Time_": np.arange(60.0)[:, None]}
     b = "timeseries", {"Data_": y, "TimeInfo": even}
     log.check(read(saved(a=a, b=b), inputs="a.y", outputs="b.y"), table, 1)
