@@ -8,10 +8,16 @@ from jaxsid.diagnose.coincidence import caused
 from jaxsid.diagnose.predictor import Predictor, surprise
 from jaxsid.diagnose.responses import is_answered, is_ignored
 from jaxsid.diagnose.series import Indices, Log, Mask, Series, bridged, covering, stretches, thinned
-from jaxsid.diagnose.suspects import FEWEST_SAMPLES, FEWEST_VISITS, Suspect, is_notorious
+from jaxsid.diagnose.suspects import ABSURD, FEWEST_SAMPLES, FEWEST_VISITS, Suspect, is_notorious
 
 # One jump to a value and back counts from so many usual misses, and the median of many from fewer.
 _MISSES, _POOLED_MISSES = 8.0, 2.5
+
+
+def absurd(log: Log) -> Iterator[tuple[int, Indices]]:
+    """Each channel, and its rows that need no trial."""
+    for channel, column in enumerate(log.table):
+        yield channel, np.flatnonzero(np.abs(column) > ABSURD)
 
 
 class Codes:
@@ -124,7 +130,7 @@ class Codes:
         ]
         others = np.flatnonzero(np.isin(series.values, kin) & ~series.closes & (not suspect.chosen))
         explained = caused(heard, series, np.hstack([edges[:, jumps], [others, others + 1]]))
-        explained = explained[: jumps.sum()]
+        explained = explained.all(axis=0)[: jumps.sum()]
         if 2 * explained.sum() > len(explained) or _foreseen(heard, series, hidden, edges):
             return rows[:0]
         if not jumps.all():

@@ -10,7 +10,7 @@ from jax.core import Tracer
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.diagnose.codes import Codes
+from jaxsid.diagnose.codes import Codes, absurd
 from jaxsid.diagnose.freezes import frozen_input, frozen_output, stalled
 from jaxsid.diagnose.series import Indices, Log, stretches
 from jaxsid.diagnose.spikes import input_spikes, output_spikes
@@ -54,6 +54,8 @@ def find_faults(data: Data) -> tuple[Fault, ...]:
         log.table[channel, rows] = np.nan
 
     # Each finding is hidden at once, so that it cannot mislead the next.
+    for channel, rows in absurd(log):
+        mark("code", channel, rows)
     codes = Codes(log, [suspects(log.series(channel)) for channel in range(len(log.table))])
     with one_blas_thread():
         for channel, rows in codes.in_outputs():
@@ -77,10 +79,12 @@ def find_faults(data: Data) -> tuple[Fault, ...]:
 
 def _listed(data: Data, log: Log, kinds: np.ndarray) -> tuple[Fault, ...]:
     faults, starts = [], np.unique(log.start) if kinds.any() else []
-    for channel in np.flatnonzero(kinds.any(axis=1)):
+    for channel in np.flatnonzero(kinds.any(axis=1)).tolist():
         series, name = log.series(channel), (data.inputs + data.outputs)[channel]
         own = kinds[channel, series.rows]
-        other = (own != np.roll(own, 1)) | ((series.steps != 0) & (own != _KINDS.index("spike")))
+        other = (own != np.roll(own, 1)) | (
+            (series.values != np.roll(series.values, 1)) & (own != _KINDS.index("spike"))
+        )
         for first, end in zip(*stretches(own > 0, series.opens | other), strict=True):
             top, value, kind = series.rows[first], float(series.values[first]), _KINDS[own[first]]
             rows = int(top - log.start[top]), int(series.rows[end - 1] + 1 - log.start[top])
@@ -148,7 +152,7 @@ def check_values(data: Data) -> None:
             [column[rows] for column in columns], np.isin(rows, starts), len(data.inputs)
         )
         codes = Codes(log, found)
-        for channel, bad in chain(codes.in_outputs(), codes.in_inputs()):
+        for channel, bad in chain(absurd(log), codes.in_outputs(), codes.in_inputs()):
             if len(bad):
                 row = rows[bad[0]]
                 record = np.searchsorted(starts, row, side="right") - 1

@@ -5,7 +5,17 @@ from jaxtyping import Bool
 
 from jaxsid.diagnose.coincidence import caused
 from jaxsid.diagnose.predictor import Predictor, surprise
-from jaxsid.diagnose.series import Indices, Log, Mask, Series, Values, covering, stretches, thinned
+from jaxsid.diagnose.series import (
+    LONGEST_DELAY,
+    Indices,
+    Log,
+    Mask,
+    Series,
+    Values,
+    covering,
+    stretches,
+    thinned,
+)
 
 _FEWEST_SAMPLES, _AROUND = 30, 30
 _MISSES, _RANDOM_SIGNS = 6.0, 0.2
@@ -37,7 +47,8 @@ def frozen_output(log: Log, output: int) -> Indices:
     release = predictor.one_step(y, np.ones(len(y), bool), after, thinned(after, 100))[0]
     catches_up = surprise(y[after], held, release) > np.maximum(_MISSES * usual, leap / 2)
     catches_up &= abrupt | unheard_of
-    catches_up[catches_up] = ~caused(log, series, after[None, catches_up])
+    catches_up[catches_up] = ~caused(log, series, after[None, catches_up])[0]
+    noisy &= ~_mirrors_a_hold(log, series.rows[first], series.rows[end - 1])
     frozen = (abrupt & noisy) | catches_up | _should_have_moved(predictor, first, end)
     frozen &= catches_up | (end - first > 2 * _longest_other(series, first[frozen]))
     # The first of the equal readings is good, unless the sensor jumped to it.
@@ -68,6 +79,20 @@ def _stops_abruptly(series: Series, first: Indices, usual: float) -> Mask:
     slowing = ((earlier * later > 0) & (np.abs(later) < 0.7 * np.abs(earlier))).all(axis=1)
     sizeable = np.abs(steps[:, -2:]).max(axis=1) > max(2.5 * series.resolution, usual / 20)
     return sizeable & ~slowing & ~series.opens[first]
+
+
+def _mirrors_a_hold(log: Log, top: Indices, last: Indices) -> Mask:
+    """A plant without lag or noise rests for just as long as its input did, a dead time earlier."""
+    found = np.zeros(len(top), bool)
+    for own in (log.series(index) for index in log.inputs):
+        first, end = own.overlong if len(own) >= _FEWEST_SAMPLES else (own.rows[:0], own.rows[:0])
+        if len(first):
+            hold = np.maximum(np.searchsorted(own.rows[first], top) - 1, 0)
+            delay = top - own.rows[first[hold]]
+            found |= (
+                (delay > 0) & (delay <= LONGEST_DELAY) & (last - own.rows[end[hold] - 1] == delay)
+            )
+    return found
 
 
 def _longest_other(series: Series, accused: Indices) -> int:

@@ -20,14 +20,18 @@ def is_ignored(log: Log, index: int, readings: Values, marked: Mask, strict: boo
     course = log.filled(index)
     excess = np.where(marked, readings - course, 0)
     events, size = _onsets(marked), np.abs(excess[marked]).mean()
-    shares, errors = np.reshape([*_shares(log, index, excess, events, strict)], (-1, 2)).T
-    error = np.sum(errors**-2.0) ** -0.5 if len(errors) else np.inf
-    if (shares > np.maximum(0.5, 3 * errors)).any():
-        return False
+    found = []
+    for share, error in _shares(log, index, excess, events, strict):
+        if share > max(0.5, 3 * error):
+            return False
+        found.append((share, error))
+    shares, errors = np.reshape(found, (-1, 2)).T
+    error = np.sum(errors**-2.0) ** -0.5 if np.isfinite(errors).any() else np.inf
     if _SURE * error > 1:
         return None
     # What the input really did is only guessed, and the outputs answer to the difference.
-    unknown = 2 * np.nanmean(np.abs(np.diff(course))) / np.sqrt(len(events))
+    gap = min(marked.sum() // len(events), len(course) // 2)
+    unknown = 2 * np.abs(course[gap:] - course[:-gap]).mean() / np.sqrt(len(events))
     faint = min(_FAINT, 0.5 * course.std() / size) if strict else _FAINT
     share = np.average(shares, weights=errors**-2.0)
     return bool(-0.5 < share < max(min(faint + unknown / size, 0.4), min(3 * error, _FAINT)))

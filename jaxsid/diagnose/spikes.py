@@ -69,7 +69,7 @@ def output_spikes(log: Log, modelled: Log, output: int) -> Indices:
     if spikes.any():
         # The responses that the predictor did foresee show the delay for those that it did not.
         first, end = stretches(gross | suspects, series.opens)
-        explained = caused(log, series, np.array([first, end - series.closes[end - 1]]))
+        explained = caused(log, series, np.array([first, end - series.closes[end - 1]])).any(axis=0)
         spikes &= ~covering(first[explained], end[explained], len(y))
     return series.rows[spikes & (spikes.mean() <= _MOST_SPIKES)]
 

@@ -9,6 +9,8 @@ from jaxsid.diagnose.series import Series, Values
 FEWEST_SAMPLES, FEWEST_VISITS = 10, 3
 # A value is apart or far when the gap to the other readings is so many times their range.
 _APART, _FAR = 0.25, 10.0
+# No measurement is this large, and sums of its squares would overflow.
+ABSURD = 1e100
 _MOST_CODES, _GLANCE, _PILE_UP = 3, 2048, 4
 # How codes begin, wherever a scale factor has put the decimal point.
 _USUAL_DIGITS = ("999", "32767", "32768", "65535", "2147483", "4294967")
@@ -25,8 +27,13 @@ class Suspect(NamedTuple):
 def outlying(column: Values) -> list[Suspect]:
     """The few values that lie far from a channel's others, or apart and look chosen."""
     levels = _levels(column)
-    if len(levels) < 3 or len(column) < FEWEST_SAMPLES:
+    if len(levels) and max(-levels[0], levels[-1]) > ABSURD:
+        return [Suspect(float(max(levels[[0, -1]], key=abs)), "far", True)]
+    if len(column) < FEWEST_SAMPLES:
         return []
+    if len(levels) < 3:
+        codes = [float(each) for each in levels if is_notorious(each)] * (len(levels) - 1)
+        return [Suspect(each, "far", True) for each in codes if 2 * np.mean(column == each) < 1]
     # Start from the closest-knit of the levels, and take in each next one that is near.
     spare = min(2 * _MOST_CODES, len(levels) // 2)
     low = int((levels[-spare - 1 :] - levels[: spare + 1]).argmin())
@@ -52,6 +59,8 @@ def outlying(column: Values) -> list[Suspect]:
         count = np.count_nonzero(column == value)
         if 2 * count > np.count_nonzero(~np.isnan(column)) and not is_notorious(value):
             continue
+        # Among a handful of levels, two that happen to be close say nothing of the others.
+        lone &= chosen or len(bulk) >= FEWEST_SAMPLES or count <= FEWEST_VISITS
         if distance > _FAR * tail and lone:
             found.append(Suspect(value, "far", chosen))
         elif chosen or count > 1:
@@ -96,6 +105,9 @@ def suspects(series: Series) -> list[Suspect]:
     beside = np.maximum.reduce([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]])
     piled = np.flatnonzero(visits >= np.maximum(_PILE_UP * (beside - 1), FEWEST_VISITS))
     piled = piled[np.argsort(-visits[piled], kind="stable")[:_MOST_CODES]]
-    for value in [*levels[piled], *levels[(levels == 0) | (levels == -1)]] * (len(levels) > 2):
+    # A coarse signal passes through these all the time, but not by a leap.
+    leap = 3 * np.quantile(np.abs(series.steps), 0.75)
+    usual = [each for each in (0, -1) if (np.abs(series.steps[series.values == each]) > leap).any()]
+    for value in [*levels[piled], *usual] * (len(levels) > 2):
         found.setdefault(float(value), Suspect(float(value), "among", value in (0, -1)))
     return list(found.values())

@@ -46,7 +46,7 @@ PATTERNS = {
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-@pytest.mark.parametrize("code", [-9999, 9999, 32767, 65535, 1e30, -1, 0, -412.7])
+@pytest.mark.parametrize("code", [-9999, 9999, 32767, 65535, 1e30, -1.7e308, -1, 0, -412.7])
 @pytest.mark.parametrize("channels", ["u", "y", "uy"])
 def test_error_codes_are_found(channels, code, pattern):
     signals, rows = dict(zip("uy", oven(len(pattern)), strict=True)), PATTERNS[pattern]
@@ -74,6 +74,13 @@ def test_spikes_become_missing_and_nothing_else_does():
 def test_the_spikes_of_the_example_are_those_that_were_added(seed):
     data, clean = (systems.example("outliers", key=seed, noise=noise) for noise in (None, 0))
     assert lost(data) == {"y": np.flatnonzero(abs(data.y - clean.y) > 0.5).tolist()}
+
+
+@SEEDS
+def test_faults_in_step_with_the_test_signal_are_not_taken_for_responses(seed):
+    (u, y), rows = oven(seed), list(range(100, ROWS, 144))
+    y[rows] += np.linspace(30, 40, len(rows))
+    assert lost(Data(u=u, y=y)) == {"y": rows}
 
 
 def test_spikes_in_an_input_are_found_if_the_output_ignores_them():
@@ -165,6 +172,11 @@ def test_faults_are_found_in_lab_values_and_without_inputs():
     assert lost(Data(y=y)) == {"y": [100, *range(300, 305), *range(700, 800)]}
 
 
+def test_a_code_in_a_constant_input_is_found():
+    u, y = oven(0)
+    assert lost(Data(u=np.column_stack([u, np.where(TIME == 70, -9999, 4)]), y=y)) == {"u2": [70]}
+
+
 def test_a_code_is_found_far_into_a_long_record():
     u, y = oven(0, 60_000)
     u[51_234] = 0
@@ -181,10 +193,12 @@ def working_plants(seed):
     switched = (50 + 10 * u) * np.repeat(generator.random(ROWS // 10) < 0.85, 10)
     rain = (generator.random(ROWS) < 0.3) * generator.lognormal(0, 1.5, ROWS)
     wild = generator.standard_cauchy(ROWS)
+    paused = np.where(abs(TIME - 600) < 200, 0.3, 100 * noise)
     return {
         "held setpoint": (held, lag(held) + noise),
         "upset at a held setpoint": (held, lag(held + (abs(TIME - 650) < 40)) + noise),
         "at rest": (held, lag(held).round(4)),
+        "at rest, without a lag": (paused, lag(paused**3, 0, 4)),
         "dead time": (steps(generator, 100), None),
         "switched off": (switched, lag(switched) + noise),
         "valve shut": (1.0 * (switched > 0), (switched > 0) * (80 + noise)),
