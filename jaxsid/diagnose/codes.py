@@ -130,7 +130,7 @@ class Codes:
         ]
         others = np.flatnonzero(np.isin(series.values, kin) & ~series.closes & (not suspect.chosen))
         explained = caused(heard, series, np.hstack([edges[:, jumps], [others, others + 1]]))
-        explained = explained.all(axis=0)[: jumps.sum()]
+        explained = np.logical_and(*explained[:, : jumps.sum()])
         if 2 * explained.sum() > len(explained) or _foreseen(heard, series, hidden, edges):
             return rows[:0]
         if not jumps.all():

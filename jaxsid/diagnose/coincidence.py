@@ -10,7 +10,7 @@ from jaxsid.diagnose.series import LONGEST_DELAY, Indices, Log, Mask, Series, ch
 
 # A move counts from each of these parts of the input's largest, unless such moves are common.
 _SIZES, _COMMONEST = (1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 1024), 0.35
-_CHANCE, _FEWEST_ANSWERED = 0.05, 1 / 3
+_CHANCE, _FEWEST_ANSWERED, _PLENTY = 0.05, 1 / 3, 12
 _MOST_JUMPS, _MOST_PEAKS, _LINGERS = 600, 6, 4
 
 
@@ -53,9 +53,9 @@ def _likeliest_delay(log: Log, output: Series, moves: Mask, rows: Indices) -> tu
     # In a step or an impulse test there is too little for statistics, but it all matches.
     if hits.max() > 0.6 * max(len(rows), moves.sum()):
         return int(hits.argmax()), 0.0
-    # Faults may come in step with a regular test signal, but then follow few of its moves.
+    # A few faults may come in step with a regular test signal, but then follow few of its moves.
     seen = moves.sum() * len(output) / len(moves)
-    if hits.max() < 2 or hits.max() * total / len(rows) < _FEWEST_ANSWERED * seen:
+    if hits.max() < 2 or hits.max() * total / len(rows) < min(_FEWEST_ANSWERED * seen, _PLENTY):
         return 0, 1.0
     # Lab samples may be taken in step with the moves.
     share = max(_follow(log, moves, output.rows, hits.argmax()[None]).mean(), moves.mean())

@@ -198,7 +198,7 @@ def working_plants(seed):
         "held setpoint": (held, lag(held) + noise),
         "upset at a held setpoint": (held, lag(held + (abs(TIME - 650) < 40)) + noise),
         "at rest": (held, lag(held).round(4)),
-        "at rest, without a lag": (paused, lag(paused**3, 0, 4)),
+        "at rest, without a lag": (paused, lag(np.tanh(2 * paused), 0, 4)),
         "dead time": (steps(generator, 100), None),
         "switched off": (switched, lag(switched) + noise),
         "valve shut": (1.0 * (switched > 0), (switched > 0) * (80 + noise)),
