@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jaxsid.solvers.prediction_error import Key, Limits, Values
+from jaxsid.solvers.estimate import Key, Limits, Values
 
 # A reflection coefficient is the tanh of its value. `walk` marks an integrator.
 REFLECTION = Limits(-6.5, 6.5, 1.0)

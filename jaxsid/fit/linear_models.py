@@ -14,8 +14,10 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, Record, interpolated
 from jaxsid.records.lags import Lags, Regressors
+from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
-from jaxsid.solvers.prediction_error import Estimate, Values, minimise
+from jaxsid.solvers.prediction_error import minimise
+from jaxsid.solvers.standard_errors import uncertainty
 
 # A gap in the inputs of up to this many rows is bridged. A longer one ends the record.
 _BRIDGED = 5
@@ -108,11 +110,11 @@ def assembled(
     # The outputs' innovations are taken to be independent of each other.
     factors, blinds, base = [], [], numbers(model)
     for output, estimate in enumerate(estimates):
-        values, uncertainty = estimate.values, estimate.uncertainty()
+        values, (factor, blind) = estimate.values, uncertainty(estimate)
         moved = [nudged(output, values | {key: values[key] + _NUDGE}) for key in estimate.free]
         slopes = (np.array(moved) - base) / _NUDGE
-        factors.append(uncertainty.errors @ slopes)
-        blinds.append(uncertainty.blind @ slopes)
+        factors.append(factor @ slopes)
+        blinds.append(blind @ slopes)
     return with_covariance(model, np.vstack(factors), np.vstack(blinds))
 
 

@@ -19,7 +19,7 @@ from jaxsid.fit.process.search import refitted, searched
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, check_data
-from jaxsid.solvers.prediction_error import minimise
+from jaxsid.solvers.prediction_error import polished
 
 Bounds = float | tuple[float | None, float | None] | None
 
@@ -94,7 +94,7 @@ def _fitted(
         for output, series in enumerate(output_series(data, scaling)):
             meaning = Paths(rules[output], series.longest)
             if like is None:
-                estimates.append(minimise(searched(series, meaning, noises), 0.01))
+                estimates.append(polished(searched(series, meaning, noises), 0.01))
             else:
                 earlier = like.info.details["process_values"][output]
                 estimates.append(refitted(series, meaning, {(n, k): v for n, k, v in earlier}))

@@ -13,7 +13,7 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags
-from jaxsid.solvers.prediction_error import Estimate, Values
+from jaxsid.solvers.estimate import Estimate, Values
 
 _LEAVES = ("gain", "log_lag", "log_ratio", "zero", "dead_time")
 # Other records may be livelier than those that the model was fitted to.

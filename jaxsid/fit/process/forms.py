@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxsid.cells.process import NO_LAG, readout, transition
 from jaxsid.fit.arma import NOISE_LIMITS, noise_polynomials
+from jaxsid.solvers.estimate import Key, Limits, Values
 from jaxsid.solvers.filters import CONSTANT, Path
-from jaxsid.solvers.prediction_error import Key, Limits, Values
 
 # The names of a path's values. An integrating path has a `rate` in place of a `gain`.
 NAMES = ("gain", "rate", "log_lag", "log_ratio", "zero", "dead_time")

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import fft
 
 from jaxsid.fit.process.forms import Form, Rules, sampled, sources, with_path
+from jaxsid.solvers.estimate import Estimate, Key
 from jaxsid.solvers.filters import Series, Whitening
-from jaxsid.solvers.prediction_error import Estimate, Key
 
 _LAG_RATIO = 2.5
 _UNDERDAMPED = math.log(3.0)

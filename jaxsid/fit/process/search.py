@@ -16,8 +16,9 @@ from jaxsid.fit.process.forms import (
     with_path,
 )
 from jaxsid.fit.process.scan import Scan
+from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
-from jaxsid.solvers.prediction_error import Estimate, Values, minimise
+from jaxsid.solvers.prediction_error import minimise
 
 _ROUNDS = 3
 # Of long records, the structure is first sought in this many measured samples.
@@ -27,6 +28,8 @@ _LINEAR = ("gain", "rate", "level", "slope")
 # since they are nearly always there: a second lag, without which the gain is biased, and the decay
 # of a drift, without which a free run would hold its first error for ever.
 _AKAIKE = 2.0
+# Past this ratio a pair of lags overshoots visibly, which few plants do, so it costs half a price.
+_RINGING = math.log(0.5)
 
 
 class Search:
@@ -88,7 +91,7 @@ class Search:
         near.append(Form(max(order, 2 - integrator), integrator, not zero))
         if integrator:
             near.append(Form(min(order + 1, 2), False, zero))
-        elif path_values(self.best.values, source)[1] > math.log(self.meaning.span / 10):
+        elif path_values(self.best.values, source)[1] > math.log(self.meaning.span / 30):
             near.append(Form(order - 1, True, zero))
         return [form for form in near if form in self.meaning.rules[source].forms]
 
@@ -152,11 +155,15 @@ class Search:
         return estimate.deviance + estimate.level_freedom + self._price(estimate)
 
     def _price(self, estimate: Estimate) -> float:
-        lags = sum(name == "log_ratio" for name, _ in estimate.values)
-        lags += sum(("rate", j) in estimate.values for n, j in estimate.values if n == "log_lag")
-        walk = ("walk", 0) in estimate.values
-        dear, cheap = len(estimate.free) - lags + walk, lags + estimate.states - walk
-        return self.unit * dear + _AKAIKE * cheap
+        values = estimate.values
+        forms = [form_of(values, source) for source in sources(values)]
+        rings = sum(path_values(values, source)[2] > _RINGING for source in sources(values))
+        # A walk is a drift without its decay.
+        cheap = sum(form.order + form.integrator > 1 for form in forms) - noise_of(values).walk
+        # An integrator is a lag too slow to see, but a stronger claim, so it saves half a price.
+        claims = (sum(form.integrator for form in forms) + rings) / 2
+        dear = len(estimate.free) - cheap + claims
+        return self.unit * dear + _AKAIKE * (cheap + estimate.states)
 
 
 def searched(series: Series, meaning: Paths, noises: Sequence[Noise]) -> Estimate:

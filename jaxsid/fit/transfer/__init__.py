@@ -16,9 +16,10 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, check_data
 from jaxsid.records.lags import Lags, Regressors, Taps
+from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Path, Series
 from jaxsid.solvers.least_squares import check_rows
-from jaxsid.solvers.prediction_error import Estimate, Values, minimise
+from jaxsid.solvers.prediction_error import minimise, polished
 
 
 def fit_transfer(
@@ -81,7 +82,7 @@ def _fitted(series: Series, meaning: Polynomials) -> Estimate:
         best = estimate if best is None or estimate.deviance < best.deviance else best
     assert best is not None
     delay = max((meaning.nk[j] + meaning.nb[j] - 1 for j in meaning.sources), default=0)
-    return minimise(with_best_start(best, delay), 1e-4, iterations=100)
+    return polished(with_best_start(best, delay), 1e-4)
 
 
 def _model(

@@ -14,8 +14,8 @@ from jaxsid.fit.arma import (
     stable_polynomial,
     with_noise,
 )
+from jaxsid.solvers.estimate import Key, Limits, Values
 from jaxsid.solvers.filters import CONSTANT, Path, Series, Signal
-from jaxsid.solvers.prediction_error import Key, Limits, Values
 
 # Slow plants, sampled fast, have reflection coefficients far nearer to 1 than noise has.
 _POLES = Limits(-9.0, 9.0, 1.0)
