@@ -39,3 +39,14 @@ def lag_log(rng, rows=1200, upset=0.1, noise=0.02):
     u = moves(rng, rows, 60)
     y = respond(u, [2], [100, 25, 1], 4.3) + drift(rng, rows, upset)
     return u, y + noise * rng.normal(size=rows)
+
+
+def loop_log(rng, rows=2000, setpoint=1.0):
+    """A log of 2 exp(-5 s) / (20 s + 1) under PI control, against a drift."""
+    pole = np.exp(-1 / 20)
+    b, a = np.r_[np.zeros(6), 2 * (1 - pole)], np.array([1, -pole])
+    control, summing = np.array([0.42, -0.4]), np.array([1, -1])
+    upset = drift(rng, rows, 0.3) + 0.03 * rng.normal(size=rows)
+    loop = np.polynomial.polynomial.polyadd(np.convolve(a, summing), np.convolve(b, control))
+    u = signal.lfilter(np.convolve(control, a), loop, setpoint * moves(rng, rows, 150) - upset)
+    return {"u": u, "y": signal.lfilter(b, a, u) + upset}

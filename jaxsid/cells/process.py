@@ -25,8 +25,9 @@ class Process(Cell):
 
     A path reads two regressors: `tap`, which lies `whole_delay + 1` samples back, and the next.
     `bias` is added to an output or, if that is among the `integrating`, to its rate. `fitted` says
-    which of the five parameters of each path train. `spread` is the covariance of a path's
-    two states about their rest at the present input, from which the warm-up starts.
+    which of the five parameters of each path were fitted; `train` moves all those but the dead
+    time, which decides the regressors. `spread` is the covariance of a path's two states about
+    their rest at the present input, from which the warm-up starts.
     """
 
     gain: Float[Any, "outputs inputs"]
@@ -67,6 +68,10 @@ class Process(Cell):
         return 1
 
     @property
+    def estimates_state(self) -> bool:
+        return True
+
+    @property
     def family(self) -> str:
         return "process"
 
@@ -89,10 +94,14 @@ class Process(Cell):
 
     def trainable(self) -> Any:
         return eqx.tree_at(
-            lambda c: (c.gain, c.log_lag, c.log_ratio, c.zero, c.dead_time, c.bias),
+            lambda c: (c.gain, c.log_lag, c.log_ratio, c.zero, c.bias),
             jax.tree.map(lambda _: False, self),
-            (*(self.fitted[..., k] for k in range(5)), True),
+            (*(self.fitted[..., k] for k in range(4)), True),
         )
+
+    @property
+    def parameter_count(self) -> int:
+        return int(self.fitted.sum()) + len(self.bias)
 
     def decayed(self) -> Any:
         return jax.tree.map(lambda _: False, self)
@@ -104,7 +113,7 @@ class Process(Cell):
         lag, ratio = jnp.exp(self.log_lag), jnp.exp(self.log_ratio)
         # The newer input acts for this part of the sample.
         part = 1 + self.whole_delay - self.dead_time
-        part = jnp.where(part < 0, 0, jnp.where(part > 2, 2, part))
+        part = jnp.where(part < 0, 0, part)
         old = x[self.tap + 1]
         move, away = x[self.tap] - old, value - old
         (a, b), (c, d) = transition(jnp, ratio, 1 / lag)

@@ -45,6 +45,10 @@ class Transfer(Cell):
         return 1
 
     @property
+    def estimates_state(self) -> bool:
+        return True
+
+    @property
     def family(self) -> str:
         return "transfer"
 

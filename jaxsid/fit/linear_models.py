@@ -1,18 +1,22 @@
 """What process models and transfer functions share around the prediction-error solver."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jaxsid.cells.base import Cell
-from jaxsid.core.errors import InputError
+from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.core.precision import array_module
+from jaxsid.diagnose.faults import check_values
+from jaxsid.fit.checks import uninformative_inputs
 from jaxsid.model.covariance import numbers, with_covariance
 from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data, Record, interpolated
+from jaxsid.records.data import Data, Record, check_data, interpolated
 from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
@@ -24,6 +28,15 @@ _BRIDGED = 5
 _FEWEST_SAMPLES = 10
 _WARMUP_ROWS, _WARMUP_SAMPLES = 20, 3
 _NUDGE = 1e-7
+
+
+def check_records(data: Data) -> None:
+    """Refuse error codes among the samples, and warn of inputs that say nothing."""
+    if array_module(check_data(data)) is not np:
+        raise InputError("this fit runs on the host, so its records cannot be traced by JAX")
+    check_values(data)
+    for problem in uninformative_inputs(data).values():
+        warnings.warn(problem, DataWarning, stacklevel=3)
 
 
 def output_series(data: Data, scaling: Scaling) -> list[Series]:
@@ -83,6 +96,7 @@ def assembled(
     lags: Lags | Regressors,
     estimates: Sequence[Estimate],
     cell_of: Callable[[int, Values], Cell],
+    trust_noise: bool,
 ) -> Model:
     """The model of each output's estimate, with its covariance and how well it fits.
 
@@ -110,7 +124,7 @@ def assembled(
     # The outputs' innovations are taken to be independent of each other.
     factors, blinds, base = [], [], numbers(model)
     for output, estimate in enumerate(estimates):
-        values, (factor, blind) = estimate.values, uncertainty(estimate)
+        values, (factor, blind) = estimate.values, uncertainty(estimate, trust_noise)
         moved = [nudged(output, values | {key: values[key] + _NUDGE}) for key in estimate.free]
         slopes = (np.array(moved) - base) / _NUDGE
         factors.append(factor @ slopes)

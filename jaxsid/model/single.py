@@ -189,6 +189,7 @@ class Model(AbstractModel):
         corrects = measured if noise is None else jnp.zeros_like(measured)
         predicted, fed_back, hidden = self.react(state.hidden, x, y, corrects)
         if noise is not None and belief is not None:
+            measured = measured & ~self.railed_alike(y, predicted + noise.expected(belief.mean))
             belief = noise.advance(belief, jnp.where(measured, y, 0) - predicted, measured)
         return State(inputs[:-1], push(state.y, fed_back), hidden, belief)
 
@@ -214,6 +215,13 @@ class Model(AbstractModel):
         else:
             predicted = self.respond(hidden, x)
         return predicted, jnp.where(measured, y, predicted), hidden
+
+    def railed_alike(self, y: Outputs, predicted: Outputs) -> Bool[Array, " outputs"]:
+        """Where a scaled measurement and its prediction are at one rail, which corrects nothing."""
+        if self.rails is None:
+            return jnp.zeros(y.shape, bool)
+        low, high = self.scaling.scale_y(self.rails)
+        return ((y <= low) & (predicted <= low)) | ((y >= high) & (predicted >= high))
 
     def _railed(self, predicted: Outputs) -> Outputs:
         if self.rails is None:

@@ -54,13 +54,13 @@ def filtered_state(
 
     def sample(carry: Any, row: tuple[Array, Array]) -> tuple[Any, None]:
         (past_u, mean, covariance, seen), (u, y) = carry, row
-        measured = ~jnp.isnan(y)
+        y = model.scaling.scale_y(y)
 
         def following(point: Array) -> tuple[Array, tuple[Array, Array]]:
             """The next state and this sample's outputs, from the state and the innovations."""
             (past_y, hidden, drift), shocks = parts(point[:size]), point[size:]
             now = state._replace(u=past_u, y=past_y, hidden=hidden)
-            later = free.step(now, u, jnp.zeros_like(y), jnp.zeros_like(measured))
+            later = free.step(now, u, jnp.zeros_like(y), jnp.zeros(outputs, bool))
             made = model.scaling.scale_y(free.emit(now, u)) + noise.expected(drift) + shocks
             drift = noise.drifted(drift) + (noise.ma - noise.ar) * shocks[:, None]
             joint = ravel_pytree((later.y, later.hidden, drift, made))[0]
@@ -68,8 +68,9 @@ def filtered_state(
 
         slopes, (joint, past_u) = jax.jacfwd(following, has_aux=True)(jnp.pad(mean, (0, outputs)))
         covariance = slopes @ block_diag(covariance, jnp.diag(variance)) @ slopes.T
+        measured = ~jnp.isnan(y) & ~model.railed_alike(y, joint[size:])
         picks = jnp.eye(outputs, size + outputs, size, dtype)
-        rows = picks, jnp.where(measured, model.scaling.scale_y(y), 0), measured, variance
+        rows = picks, jnp.where(measured, y, 0), measured, variance
         (joint, covariance), _ = jax.lax.scan(_conditioned, (joint, covariance), rows)
         covariance = (covariance + covariance.T)[:size, :size] / 2
         return (past_u, joint[:size], covariance, noise.advance(seen, 0 * variance, measured)), None

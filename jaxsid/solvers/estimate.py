@@ -123,6 +123,9 @@ class Estimate:
     def sensitivities(self) -> Signals:
         return self.jacobian(self.free)
 
+    def moves_paths(self, key: Key) -> bool:
+        return self.meaning.paths(self._nudged(key)[0]) != self.paths
+
     def _whitened(self, whitening: Whitening) -> tuple[Signal, float]:
         """The errors, and the factor on them that turns the likelihood into a sum of squares."""
         whitened = whitening(np.vstack([self.residual, self.integrated]))

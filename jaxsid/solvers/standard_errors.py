@@ -13,6 +13,7 @@ from jaxsid.solvers.filters import Signal, Signals
 # A slope below this is rounding, and a direction with less than this share of its parameters' own
 # information has none.
 _FELT = _BLIND = 1e-9
+_SCALE_RATIO = 3.0
 _COLOUR_ORDERS = 1, 2, 4, 8, 16, 32, 64
 
 Factor = Float[np.ndarray, "directions values"]
@@ -25,10 +26,19 @@ class Uncertainty(NamedTuple):
     blind: Factor
 
 
-def uncertainty(estimate: Estimate) -> Uncertainty:
-    """It allows for whatever colour the errors still have, so it holds for output error too."""
-    used = estimate.whitening.used > 0
-    basis, factor, blind = orthonormal(estimate.sensitivities[:, used])
+def uncertainty(estimate: Estimate, trust_noise: bool) -> Uncertainty:
+    """It allows for whatever colour the errors still have, so it holds for output error too.
+
+    Under feedback the inputs are in part filtered past errors, and what that part says of the
+    paths holds only if the noise has exactly the orders given. Without `trust_noise` it does not
+    count, so a log at a constant setpoint gives wide errors.
+    """
+    used, slopes = estimate.whitening.used > 0, estimate.sensitivities.copy()
+    if not trust_noise:
+        of_paths = np.array([estimate.moves_paths(key) for key in estimate.free])
+        past = orthonormal(_past_errors(estimate) * used)[0]
+        slopes[of_paths] -= slopes[of_paths] @ past.T @ past
+    basis, factor, blind = orthonormal(slopes[:, used])
     if len(colour := _colour(estimate.errors[used])) > 1:
         size = 2 << basis.shape[1].bit_length()
         coloured = np.fft.irfft(np.fft.rfft(basis, size) / np.fft.rfft(colour, size))
@@ -47,6 +57,17 @@ def orthonormal(slopes: Signals) -> tuple[Signals, Factor, Factor]:
     seen = information > _BLIND
     weights = (directions[:, seen] / np.sqrt(information[seen])).T
     return weights @ slopes, weights / sizes, directions[:, ~seen].T / sizes
+
+
+def _past_errors(estimate: Estimate) -> Signals:
+    """The errors through lags of all time scales, which between them make most filters."""
+    series = estimate.series
+    (last,) = series.past(estimate.errors, 1)
+    spacing = series.rows / estimate.samples
+    count = min(math.log(series.longest / spacing, _SCALE_RATIO), estimate.samples / 20)
+    lags = spacing * _SCALE_RATIO ** np.arange(-1.0, count - 2)
+    filtered = [series.recursion((1, -math.exp(-1 / lag)), last * (series.age > 0)) for lag in lags]
+    return np.reshape(filtered, (-1, series.rows))
 
 
 def _colour(errors: Signal) -> Signal:

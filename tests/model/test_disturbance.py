@@ -74,3 +74,10 @@ def test_it_is_saved_and_does_not_enter_the_linearisation(tmp_path):
     point = jaxsid.linearise(loaded, u=1)
     assert point.stable and np.allclose([point.gain.item(), point.y.item()], 2)
     assert "ARIMA(0,1,1) noise" in repr(loaded)
+
+
+def test_samples_at_a_rail_do_not_erase_the_disturbance():
+    model = disturbed(STATIC, [-1], [], 0.01).replaced(rails=np.array([[-np.inf], [10.0]]))
+    u = np.tile(np.repeat([1.0, 4.5], 5), 4)
+    data = Data(u=u, y=np.minimum(2 * u + 3, 10))
+    assert_allclose(predict(model, data, 1), data.y, atol=1e-4)

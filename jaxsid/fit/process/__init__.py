@@ -1,24 +1,22 @@
 """Process models: a gain, lags and a dead time from each input to each output."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxsid.core import limits
-from jaxsid.core.errors import DataWarning, InputError
+from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.fit.arma import DISTURBANCES, Noise
-from jaxsid.fit.checks import uninformative_inputs
-from jaxsid.fit.linear_models import output_series
+from jaxsid.fit.linear_models import check_records, output_series
 from jaxsid.fit.process.cell import process_of
 from jaxsid.fit.process.forms import Paths, Rules
 from jaxsid.fit.process.options import path_rules
 from jaxsid.fit.process.search import refitted, searched
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data, check_data
+from jaxsid.records.data import Data
 from jaxsid.solvers.prediction_error import polished
 
 Bounds = float | tuple[float | None, float | None] | None
@@ -48,9 +46,8 @@ def fit_process(
     """
     if not isinstance(disturbance, str) or disturbance not in DISTURBANCES:
         raise InputError(f"the disturbance is one of {list(DISTURBANCES)}, not {disturbance!r}")
-    scaling = _scaling(check_data(data))
-    for problem in uninformative_inputs(data).values():
-        warnings.warn(problem, DataWarning, stacklevel=2)
+    check_records(data)
+    scaling = _scaling(data)
     common = {"order": order, "underdamped": underdamped, "integrator": integrator, "zero": zero}
     common |= {"gain": gain, "dead_time": dead_time}
     rules = path_rules(data, scaling, direct, None, common, paths or {})
@@ -65,9 +62,10 @@ def process_model(
     like: Model | None = None,
     disturbance: str = "auto",
 ) -> Model:
-    """`fit_process` without its warnings. `like` is an earlier result, whose structure is kept.
+    """`fit_process` without its checks of the records' values.
 
-    The model's `reach` is at most 2 more than `longest_delay`, which is in samples.
+    `like` is an earlier result, whose structure is kept. The model's `reach` is at most 2 more than
+    `longest_delay`, which is in samples.
     """
     scaling = _scaling(data) if like is None else like.scaling
     rules = path_rules(data, scaling, direct, longest_delay, {}, {})

@@ -53,7 +53,7 @@ def process_of(data: Data, scaling: Scaling, found: Sequence[Estimate]) -> Model
             leaf[output] = row
         return replace(cell, **leaves)
 
-    return assembled(data, scaling, Lags(u=taps), estimates, cell_of)
+    return assembled(data, scaling, Lags(u=taps), estimates, cell_of, trust_noise=False)
 
 
 def _with_absent_paths(estimate: Estimate) -> Estimate:

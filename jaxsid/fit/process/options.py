@@ -28,10 +28,10 @@ def path_rules(
     if np.shape(direct) not in ((), (len(data.inputs),)):
         raise InputError(f"direct is True, False or a list of {len(data.inputs)} of those")
     earliest = np.where(np.broadcast_to(direct, len(data.inputs)), -1.0, 0.0).tolist()
-    if longest_delay is None:
-        longest_delay = min(max(len(record.y) for record in data.records) // 3, _LONGEST_DELAY)
+    rows = max(len(record.y) for record in data.records)
+    longest_delay = min(rows // 3, _LONGEST_DELAY if longest_delay is None else longest_delay)
     own = _by_path(data, paths)
-    return [
+    rules = [
         [
             _rules(
                 {**common, **own.get((output, source), {})},
@@ -43,6 +43,9 @@ def path_rules(
         ]
         for output in range(len(data.outputs))
     ]
+    if (delay := max(each.dead_time[0] for row in rules for each in row)) + 3 >= rows:
+        raise InputError(f"a dead time of {delay:g} samples is longer than the records allow")
+    return rules
 
 
 def _by_path(data: Data, paths: Mapping[Any, Any]) -> dict[tuple[int, int], Mapping[str, Any]]:

@@ -84,7 +84,7 @@ class Course(NamedTuple):
         """Scaled errors of the stacked `cells`, each in `frame`'s place; 0 where not scored."""
         stack = (len(cells.bias), self.slots)
         shapes = (frame.u_reach, self.u.shape[1]), (frame.y_reach, self.seen.shape[1]), (0,)
-        state = State._make(np.zeros(stack + shape) for shape in shapes)
+        state = State(*(np.zeros(stack + shape) for shape in shapes))
         runs = []
         for first in range(0, len(self.u), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)

@@ -1,5 +1,6 @@
 """`train`: fit any cell at any horizon."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.core import limits
-from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.errors import DataWarning, InputError, check_count
 from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.core.progress import Progress, silent
 from jaxsid.diagnose.faults import check_values
@@ -180,7 +181,11 @@ def _hold_out(
 
 
 def _checked_starts(models: Sequence[Any]) -> list[Model]:
-    starts = [as_model(model).undisturbed() for model in models]
+    given = [as_model(model) for model in models]
+    if any(isinstance(each, Model) and each.disturbance is not None for each in given):
+        message = "train fits the dynamics alone, and drops the model of the disturbance"
+        warnings.warn(f"{message}; under drift or feedback that biases them", DataWarning, 3)
+    starts = [each.undisturbed() for each in given]
     singles = [start for start in starts if isinstance(start, Model)]
     if not singles or len(singles) < len(starts):
         raise InputError("train takes single models; train an ensemble's members one by one")

@@ -10,11 +10,11 @@ from jaxsid.cells.transfer import Transfer
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.fit.linear_models import assembled, output_series, with_best_start
+from jaxsid.fit.linear_models import assembled, check_records, output_series, with_best_start
 from jaxsid.fit.transfer.polynomials import Polynomials
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data, check_data
+from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors, Taps
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Path, Series
@@ -31,7 +31,7 @@ def fit_transfer(
     ARMAX. `nb`, `nf` and `nk` are each a number, a list with one per input, or a matrix with a row
     per output; the others are a number or one per output. A, F and D come out stable.
     """
-    check_data(data)
+    check_records(data)
     return transfer_model(data, nb=nb, nf=nf, nc=nc, nd=nd, nk=nk, na=na)
 
 
@@ -116,7 +116,9 @@ def _model(
 
     for output, estimate in enumerate(estimates):
         cell = filled(cell, output, estimate.values)
-    return assembled(data, scaling, table, estimates, lambda *own: filled(cell, *own))
+    return assembled(
+        data, scaling, table, estimates, lambda *own: filled(cell, *own), trust_noise=True
+    )
 
 
 def _spread(meaning: Polynomials, estimate: Estimate, na: int, nf: int) -> np.ndarray:
