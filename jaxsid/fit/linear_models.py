@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, Record, check_data, interpolated
 from jaxsid.records.lags import Lags, Regressors
-from jaxsid.solvers.estimate import Estimate, Values
+from jaxsid.solvers.estimate import Estimate, Key, Values
 from jaxsid.solvers.filters import Series
 from jaxsid.solvers.prediction_error import minimise
 from jaxsid.solvers.standard_errors import uncertainty
@@ -97,10 +97,12 @@ def assembled(
     estimates: Sequence[Estimate],
     cell_of: Callable[[int, Values], Cell],
     trust_noise: bool,
+    untold: Collection[Key] = (),
 ) -> Model:
     """The model of each output's estimate, with its covariance and how well it fits.
 
     `cell_of(output, values)` is the cell with these values in place of that output's own.
+    The `untold` values are not identifiable, whatever their slopes say.
     """
     noises = [estimate.noise for estimate in estimates]
     variances = [estimate.variance for estimate in estimates]
@@ -128,7 +130,7 @@ def assembled(
         moved = [nudged(output, values | {key: values[key] + _NUDGE}) for key in estimate.free]
         slopes = (np.array(moved) - base) / _NUDGE
         factors.append(factor @ slopes)
-        blinds.append(blind @ slopes)
+        blinds += [blind @ slopes, slopes[[key in untold for key in estimate.free]]]
     return with_covariance(model, np.vstack(factors), np.vstack(blinds))
 
 

@@ -59,7 +59,7 @@ def test_a_constant_setpoint_gives_a_wide_interval():
     rng = np.random.default_rng(1)
     for _ in range(5):
         value, error = parameters(fit_process(Data(**plants.loop_log(rng, setpoint=0))))["gain"]
-        assert abs(value - 2) < 3 * error and error > 0.2
+        assert abs(value - 2) < 3 * error and error > 1
 
 
 def test_what_the_records_cannot_tell_is_named_and_unbounded(tmp_path):

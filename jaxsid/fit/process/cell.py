@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from jaxsid.cells.process import Process
+from jaxsid.diagnose.feedback import excitation
 from jaxsid.fit.linear_models import assembled
 from jaxsid.fit.process.forms import Form, Paths, path_values, sampled, sources, with_path
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data
+from jaxsid.records.data import Data, interpolated
 from jaxsid.records.lags import Lags
 from jaxsid.solvers.estimate import Estimate, Values
 
@@ -53,7 +54,15 @@ def process_of(data: Data, scaling: Scaling, found: Sequence[Estimate]) -> Model
             leaf[output] = row
         return replace(cell, **leaves)
 
-    return assembled(data, scaling, Lags(u=taps), estimates, cell_of, trust_noise=False)
+    # A controller that holds an output still makes its input seem to do nothing.
+    idle = set(inputs).difference(*(sources(each.values) for each in found))
+    untold = [("gain", j) for j in idle if _under_feedback(data, j)]
+    return assembled(data, scaling, Lags(u=taps), estimates, cell_of, False, untold)
+
+
+def _under_feedback(data: Data, source: int) -> bool:
+    whole = interpolated(data)
+    return not whole.missing and not excitation(whole, source).open_loop
 
 
 def _with_absent_paths(estimate: Estimate) -> Estimate:

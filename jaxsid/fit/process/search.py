@@ -80,10 +80,14 @@ class Search:
         tried = {form_of(self.best.values, source)}
         while forms := [form for form in self._neighbours(source) if form not in tried]:
             tried.add(forms[0])
-            fresh = forms[0].integrator != form_of(self.best.values, source).integrator
+            before, own = self.best.deviance, form_of(self.best.values, source)
+            fresh = forms[0].integrator != own.integrator
             self._offer(
                 reshaped(self.best.values, source, forms[0], self.meaning.span), fresh=fresh
             )
+            # After a leap, a simpler form may do as well from the new place.
+            if self.best.deviance < before - 100 * self.unit:
+                tried = {forms[0]}
 
     def _neighbours(self, source: int) -> list[Form]:
         order, integrator, zero = form_of(self.best.values, source)
