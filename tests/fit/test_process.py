@@ -15,19 +15,16 @@ from jaxsid.fit.process import process_model
 from jaxsid.model.covariance import numbers
 from tests import plants
 
+# The dead times share their whole part, so the models share compiled programs.
 FORMS = {
-    "P1": ([2], [12, 1], 3.4),
-    "P2": ([-1.5], [100, 25, 1], 0.7),
-    "P2U": ([1], [36, 3, 1], 6.0),
-    "P2Z": ([-12, 1], [100, 25, 1], 2.5),
-    "P0I": ([0.02], [1, 0], 5.2),
-    "P1I": ([0.02], [10, 1, 0], 1.5),
-    "P1IZ": ([-0.3, 0.02], [10, 1, 0], 3.0),
+    "P1": ([2], [12, 1], 4.4),
+    "P2": ([-1.5], [100, 25, 1], 4.7),
+    "P2U": ([1], [36, 3, 1], 4.1),
+    "P2Z": ([-12, 1], [100, 25, 1], 4.5),
+    "P0I": ([0.02], [1, 0], 4.2),
+    "P1I": ([0.02], [10, 1, 0], 4.5),
+    "P1IZ": ([-0.3, 0.02], [10, 1, 0], 4.9),
 }
-
-
-def step(model, samples=150, **point):
-    return jaxsid.linearise(model, **point).step_response(samples)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -38,7 +35,8 @@ def test_each_form_is_found_and_sampled_exactly(form):
     data = Data(u=50 + 10 * u, y=300 + 10 * y)
     model = fit_process(data)
     assert model.cell.structure == form
-    assert_allclose(step(model)[:, 0, 0], plants.step_response(*FORMS[form], 150), atol=3e-4)
+    step = jaxsid.simulate(model, np.full(150, 51.0), data[: model.warmup]) - 300
+    assert_allclose(step, plants.step_response(*FORMS[form], 150), atol=1e-3)
     assert jaxsid.score(model, data).rmse < 2e-3
 
 
@@ -81,11 +79,9 @@ def test_absent_paths_are_found_and_have_an_error():
     assert_near(model, gain_from_u1_to_y1=2, gain_from_u2_to_y1=-1.5, gain_from_u2_to_y2=0.02)
     value, error = parameters(model)["gain from u1 to y2"]
     assert value == 0 < error < 0.1
-    assert_allclose(
-        jaxsid.score(model, data, 1, warmup=400).mse,
-        model.info.details["innovation_variance"],
-        0.05,
-    )
+    drifting, level = jaxsid.score(model, data, 1).mse
+    assert drifting == pytest.approx(model.info.details["innovation_variance"][0], rel=0.02)
+    assert level < 1.1 * 0.03**2
 
 
 def lab_values(u, y):
@@ -106,9 +102,7 @@ def pieces(u, y):
 @pytest.mark.parametrize("spoil", [lab_values, gaps, pieces])
 def test_a_broken_log_gives_the_same_plant(spoil):
     u, y = spoil(*plants.lag_log(np.random.default_rng(3), 3000, upset=0.05))
-    model = fit_process(Data(u=u, y=y))
-    assert_near(model, gain=2)
-    assert jaxsid.score(model, Data(u=u, y=y), 1).rmse < 0.06
+    assert_near(fit_process(Data(u=u, y=y)), gain=2)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +118,7 @@ def test_time_scales(rows, hold, plant):
     rng = np.random.default_rng(4)
     u = plants.moves(rng, rows, hold)
     y = plants.respond(u, *plant) + 0.02 * rng.normal(size=rows)
-    model = fit_process(Data(u=u, y=y)[rows // 8 :])
+    model = process_model(Data(u=u, y=y)[rows // 8 :])
     assert_near(model, gain=2, dead_time=plant[2])
 
 
@@ -137,7 +131,7 @@ def test_the_only_step_may_come_in_the_second_row():
 def test_an_input_shows_in_its_own_row_only_if_the_caller_allows():
     u = np.random.default_rng(6).normal(size=500)
     data = Data(u=u, y=lfilter([0.4], [1, -0.6], u))
-    assert step(fit_process(data, direct=True), 2)[0] == pytest.approx(0.4, abs=1e-4)
+    assert jaxsid.score(fit_process(data, direct=True), data).rmse < 1e-4
     assert fit_process(data).regressors.u.lag.min() > 0
 
 

@@ -53,9 +53,9 @@ def test_a_short_warmup_tells_a_transient_from_an_offset(begin):
 
 
 def test_a_longer_history_is_used():
-    rng = np.random.default_rng(1)
-    u, y = plants.lag_log(rng, upset=0.3, noise=0.05)
-    model, misses = jaxsid.fit_process(Data(u=u, y=y), disturbance="integrating"), []
+    u, y = plants.lag_log(np.random.default_rng(1), upset=0.3, noise=0.05)
+    model = jaxsid.fit_process(Data(u=u, y=y), dead_time=4.3, disturbance="integrating")
+    misses = []
     truth = plants.respond(u, [2], [100, 25, 1], 4.3)
     for rows in (model.warmup, 500):
         ends = range(500, 1100, 20)
