@@ -37,7 +37,10 @@ _NAMES = {
     "readers.reading": ("read",),
     "readers.writing": ("write_csv",),
     "records.resampling": ("decimate", "resample"),
-    "fit.rbf": ("fit_pareto_rbf",),
+    "search.pareto_rbf": ("fit_pareto_rbf",),
+    "diagnose.diagnosis": ("Diagnosis",),
+    "fit.family": ("Family",),
+    "fit.scope": ("Scope",),
     "records.lags": ("Lags",),
     "model.ensemble": ("Ensemble",),
     "model.files": ("load", "save"),
@@ -50,7 +53,7 @@ _NAMES = {
     "search.identify": ("identify",),
     "report.page": ("write_report",),
 }
-_MODULES = ("cells", "evolve", "plot", "systems")
+_MODULES = ("cells", "diagnose", "evolve", "plot", "systems")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 # These load an optional extra, so `import *` leaves them out.
 _OPTIONAL = {"Regressor", "export_c", "export_casadi", "to_casadi"}

@@ -80,3 +80,10 @@ def first_order_plant(rows, seed, noise=0.0):
     for t in range(1, rows):
         y[t] = 0.8 * y[t - 1] + u[t - 1]
     return u, y + noise * generator.normal(size=rows)
+
+
+def lag(u, pole=0.8, delay=1):
+    y = np.zeros(len(u))
+    for t in range(max(delay, 1), len(u)):
+        y[t] = pole * y[t - 1] + (1 - pole) * u[t - delay]
+    return y

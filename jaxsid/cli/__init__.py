@@ -13,6 +13,7 @@ import typer
 
 from jaxsid.cli import terminal
 from jaxsid.cli.compile_cache import enable_compile_cache
+from jaxsid.cli.diagnose import diagnose
 from jaxsid.cli.fit import fit
 from jaxsid.cli.predict import predict
 from jaxsid.cli.saved import export, report, score, show
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit, predict, score, show, report, export):
+for command in (diagnose, fit, predict, score, show, report, export):
     app.command()(command)
 
 

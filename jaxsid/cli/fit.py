@@ -9,12 +9,15 @@ from typer import Argument, Option
 
 import jaxsid
 from jaxsid.cli import terminal
+from jaxsid.cli.diagnose import Rails, Repair
 from jaxsid.cli.options import HorizonText, Reading, comma_list, parse_horizon, reads_files
 from jaxsid.cli.overwriting import MODEL, Force, check_output
 from jaxsid.cli.saved import describe
 from jaxsid.core.atomic import check_writable
 from jaxsid.core.errors import InputError
-from jaxsid.core.families import FAMILIES
+from jaxsid.core.families import FAMILIES, GROUPS
+
+_FAMILIES = *FAMILIES, *GROUPS
 
 
 class Effort(StrEnum):
@@ -60,7 +63,7 @@ def fit(
         Path | None, Option(metavar="FILE", help="Keep progress here, and resume from it.")
     ] = None,
     family: Annotated[
-        list[str] | None, _narrowing("F,G", f"Any of {', '.join(FAMILIES)}. Default: all.")
+        list[str] | None, _narrowing("F,G", f"Any of {', '.join(_FAMILIES)}. Default: all.")
     ] = None,
     na: Annotated[str | None, _narrowing("N", "Past outputs; one number, or one each.")] = None,
     nb: Annotated[str | None, _narrowing("N", "Past inputs; one number, or one each.")] = None,
@@ -69,6 +72,8 @@ def fit(
     direct: Annotated[
         bool | None, _narrowing(None, "Whether u(t) may reach y(t). Unsafe under feedback.")
     ] = None,
+    repair: Repair = True,
+    rails: Rails = True,
     reading: Reading,
 ) -> None:
     """Search for models of the records, from the simplest to the most accurate."""
@@ -84,6 +89,7 @@ def fit(
         "horizon": steps,
         "warmup": warmup,
         "key": seed,
+        "repair": repair,
     }
     with terminal.progress_display() as progress:
         if rbf_alone:
@@ -97,6 +103,7 @@ def fit(
                 families=families,
                 max_parameters=max_parameters,
                 direct=direct,
+                rails=rails,
                 checkpoint=checkpoint,
                 progress=progress,
                 **settings,
@@ -109,8 +116,8 @@ def fit(
 
 def _families(given: list[str] | None) -> list[str] | None:
     names = [name.lower() for text in given or () for name in comma_list(text) or [text]]
-    if unknown := [name for name in names if name not in FAMILIES]:
-        raise InputError(f"there is no family {unknown[0]!r}; there are {', '.join(FAMILIES)}")
+    if unknown := [name for name in names if name not in _FAMILIES]:
+        raise InputError(f"there is no family {unknown[0]!r}; there are {', '.join(_FAMILIES)}")
     return list(dict.fromkeys(names)) or None
 
 

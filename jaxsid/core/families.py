@@ -1,3 +1,14 @@
-"""The names of the model families. This module loads no JAX, so `--help` can list them."""
+"""The built-in model families. This module loads no JAX, so `--help` can list them."""
 
-FAMILIES = ("arx", "polynomial", "rbf", "mlp", "rmlp", "state-space")
+# Each name, and the module of `jaxsid.fit` whose `FAMILIES` it stands for.
+FAMILIES = {
+    "process": "process.family",
+    "arx": "arx_family",
+    "polynomial": "polynomial_family",
+    "rbf": "rbf.greedy",
+    "mlp": "mlp",
+    "rmlp": "rmlp",
+    "state-space": "state_space",
+}
+# Names for several families at once.
+GROUPS = "linear", "all"

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags
-from jaxsid.solvers.least_squares import blocks
+from jaxsid.solvers.least_squares import complete_rows
 
 _MEMORY, _CONTROLLER_ORDER = 10, 3
 # The share of an input's surprise that past outputs may explain in an open loop.
@@ -37,10 +37,8 @@ def excitation(data: Data, index: int) -> Excitation:
     order = min(_CONTROLLER_ORDER, memory)
     table = Lags(na=memory, nb=memory + 1, nk=0).regressors(outputs, 1)
     swapped = Data(u=[record.y for record in data.records], y=signals)
-    x, u, weight = map(
-        np.concatenate, zip(*blocks(swapped, table, Scaling.of(swapped)), strict=True)
-    )
-    x, u = x[weight > 0], u[weight > 0, 0]
+    x, target = complete_rows(swapped, table, Scaling.of(swapped))
+    u = target[:, 0]
 
     def known(own: int, first: int = 1, last: int = 0) -> Float[np.ndarray, "rows columns"]:
         """`own` samples of the input's past, and those lags of the outputs."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxsid.records.data import Data
 
@@ -14,18 +13,16 @@ _PILE_UP, _NEIGHBOURS = 3, 3
 _PUSH, _TIME_TO_SHOW = 0.1, 1
 
 
-def find_rails(
-    data: Data, delays: Mapping[int, int], validation: Data | None = None
-) -> Float[np.ndarray, "2 outputs"] | None:
-    """Each output's least and greatest value where that is a rail, and else ∓infinity.
+def find_rails(data: Data, delays: Mapping[int, int]) -> dict[int, tuple[float, float]]:
+    """For each output with a rail, its least and greatest value; ∓infinity on a side with none.
 
-    `delays` has the first lag of each input that acts. A value that `validation` passes is no rail.
+    `delays` has the first lag of each input that acts.
     """
-    outputs = range(len(data.outputs))
-    ceilings = np.array([[_ceiling(data, delays, i, sign) for i in outputs] for sign in (-1, 1)])
-    for _, y in validation.records if validation else ():
-        ceilings[(np.array([-y, y]) > ceilings[:, None]).any(axis=1)] = np.inf
-    return ceilings * [[-1], [1]] if np.isfinite(ceilings).any() else None
+    bounds = {
+        output: (-_ceiling(data, delays, output, -1), _ceiling(data, delays, output, 1))
+        for output in range(len(data.outputs))
+    }
+    return {output: own for output, own in bounds.items() if np.isfinite(own).any()}
 
 
 def _ceiling(data: Data, delays: Mapping[int, int], output: int, sign: int) -> float:
@@ -55,5 +52,5 @@ def _ceiling(data: Data, delays: Mapping[int, int], output: int, sign: int) -> f
         for first, end in stays[(stays[:, 0] > 1) & (np.diff(stays)[:, 0] >= _SHORTEST_STAY)]:
             arrivals += y[first - 1] > y[first - 2] and is_pushed(record.u, first, end)
             if arrivals >= _FEWEST_ARRIVALS:
-                return top
+                return float(top)
     return np.inf

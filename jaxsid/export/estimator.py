@@ -11,7 +11,6 @@ from jaxsid.core.precision import pad_axis
 from jaxsid.fit.arx import fit_arx
 from jaxsid.fit.networks import mlp, rmlp, state_space
 from jaxsid.fit.polynomial import fit_polynomial
-from jaxsid.fit.rbf import fit_pareto_rbf
 from jaxsid.fit.training.train import train
 from jaxsid.model.base import AbstractModel, signal_table
 from jaxsid.model.ensemble import as_model
@@ -19,6 +18,7 @@ from jaxsid.model.prediction import predict, simulate
 from jaxsid.model.rollout import Horizon
 from jaxsid.records.data import Data, Record, find_channels, interpolated
 from jaxsid.records.lags import Lags
+from jaxsid.search.pareto_rbf import fit_pareto_rbf
 
 _base: Any = require("sklearn.base", "sklearn")
 _metrics: Any = require("sklearn.metrics", "sklearn")

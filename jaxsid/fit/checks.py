@@ -1,21 +1,23 @@
 """What every fit checks first."""
 
-import itertools
 import warnings
 
-import numpy as np
-
 from jaxsid.core.errors import DataWarning, InputError
-from jaxsid.core.precision import array_module
 from jaxsid.diagnose.faults import check_values
+from jaxsid.diagnose.redundancy import uninformative_inputs
 from jaxsid.records.data import Data, check_data
 from jaxsid.records.lags import Lags, Regressors
 
-_SCREEN_ROWS = 4096
-
 
 def regressors_for(data: Data, lags: Lags, warmup: int | None = None) -> Regressors:
-    """The table of `lags` on `data`, after the checks that all families share."""
+    """The table of `lags` on `data`, after the checks that all direct fits share."""
+    table = table_for(data, lags, warmup)
+    check_values(data)
+    return table
+
+
+def table_for(data: Data, lags: Lags, warmup: int | None = None) -> Regressors:
+    """The table of `lags`, if it suits `data`."""
     check_data(data)
     if not isinstance(lags, Lags):
         raise InputError(f"a jaxsid.Lags is expected, not {type(lags).__name__}")
@@ -25,37 +27,7 @@ def regressors_for(data: Data, lags: Lags, warmup: int | None = None) -> Regress
     longest = max(len(record.y) for record in data.records)
     if longest <= table.reach:
         raise InputError(f"too few rows: {longest}, with lags that reach back {table.reach}")
-    check_values(data)
     for index, problem in uninformative_inputs(data).items():
         if index in table.u.channel:
-            warnings.warn(problem, DataWarning, stacklevel=3)
+            warnings.warn(problem, DataWarning, stacklevel=4)
     return table
-
-
-def uninformative_inputs(data: Data) -> dict[int, str]:
-    """Each input that is constant, or a copy of an earlier one in other units, with a message."""
-    found = {}
-    if array_module(data) is not np:
-        return found
-    u = data.records[0].u if len(data.records) == 1 else np.vstack([r.u for r in data.records])
-    for index, name in enumerate(data.inputs):
-        if not np.fmax.reduce(u[:, index]) > np.fmin.reduce(u[:, index]):
-            found[index] = f"input {name!r} is constant, so its effect cannot be identified"
-    for a, b in itertools.combinations(range(len(data.inputs)), 2):
-        if a in found or b in found:
-            continue
-        # A glance at the first rows clears nearly every pair.
-        if all(_collinear(u[:rows, a], u[:rows, b]) for rows in (_SCREEN_ROWS, None)):
-            found[b] = (
-                f"input {data.inputs[b]!r} duplicates {data.inputs[a]!r}, "
-                "so their effects cannot be told apart"
-            )
-    return found
-
-
-def _collinear(a: np.ndarray, b: np.ndarray) -> bool:
-    both = ~np.isnan(a + b)
-    if not both.any():
-        return False
-    a, b = a[both] - a[both].mean(), b[both] - b[both].mean()
-    return bool((a @ b) ** 2 >= (1 - 1e-12) * (a @ a) * (b @ b))

@@ -10,7 +10,7 @@ from jaxsid.cells.base import Cell
 from jaxsid.core.errors import DataWarning, InputError
 from jaxsid.core.precision import array_module
 from jaxsid.diagnose.faults import check_values
-from jaxsid.fit.checks import uninformative_inputs
+from jaxsid.diagnose.redundancy import uninformative_inputs
 from jaxsid.model.covariance import numbers, with_covariance
 from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.info import Info

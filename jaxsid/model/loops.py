@@ -1,16 +1,30 @@
 """Sample-by-sample loops that run at native speed on a CPU."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import jaxprs_in_params
 
+from jaxsid.cells.base import Cell
+from jaxsid.core.precision import cast
 from jaxsid.model.single import Model
 
 # Larger operations become library calls, which a native loop cannot hold.
 _LARGEST_ARRAY = 1024
+_PLAIN = {
+    *("add", "add_any", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "clamp", "square"),
+    *("exp", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos", "sqrt", "rsqrt", "pow"),
+    *("integer_pow", "lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "select_n", "iota"),
+    *("broadcast_in_dim", "reshape", "squeeze", "slice", "dynamic_slice", "gather", "pad", "rev"),
+    *("concatenate", "split", "stack", "unstack", "transpose", "reduce_sum", "dot_general"),
+    *("convert_element_type", "stop_gradient", "custom_jvp_call", "jit"),
+}
 
 
 def runs_natively(model: Model) -> bool:
@@ -20,10 +34,34 @@ def runs_natively(model: Model) -> bool:
     return (
         jax.default_backend() == "cpu"
         and jax.__version_info__ < (0, 12)
-        and type(model.cell).__module__.startswith("jaxsid.")
         and model.regressors.reaches is None
         and max(*sizes, model.reach * channels) <= _LARGEST_ARRAY
+        and (type(model.cell).__module__.startswith("jaxsid.") or _is_plain(model))
     )
+
+
+def _is_plain(model: Model) -> bool:
+    """Ours are known to be plain; a user's cell is traced, once for each structure, to find out."""
+    arrays, others = eqx.partition(model.cell, eqx.is_array)
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), cast(arrays))
+    leaves, structure = jax.tree.flatten(eqx.combine(shapes, others))
+    return _traces_plainly(structure, tuple(leaves), model.regressors.size)
+
+
+@functools.lru_cache(256)
+def _traces_plainly(structure: Any, leaves: tuple[Any, ...], regressors: int) -> bool:
+    def step(cell: Cell) -> Any:
+        return cell.react(jnp.zeros(cell.hidden_size), jnp.zeros(regressors), lambda own: own)
+
+    def plain(jaxpr: Any) -> bool:
+        return all(
+            each.primitive.name in _PLAIN
+            and all(value.aval.size <= _LARGEST_ARRAY for value in (*each.invars, *each.outvars))
+            and all(map(plain, jaxprs_in_params(each.params)))
+            for each in jaxpr.eqns
+        )
+
+    return plain(eqx.filter_make_jaxpr(step)(jax.tree.unflatten(structure, leaves))[0].jaxpr)
 
 
 def scan(step: Callable[[Any, Any], Any], carry: Any, rows: Any, native: bool) -> Any:

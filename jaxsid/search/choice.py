@@ -1,49 +1,92 @@
-"""From held-out errors to a front and a best."""
+"""From held-out errors to a front, and the one rule that chooses from it."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from jaxtyping import Bool, Float
+from scipy.signal import lfilter
 
-from jaxsid.search.entries import Entry, Errors, mean_squares, overall
-
-# A member of the front beats the next smaller one by this ratio.
-_WORTHWHILE = 0.97
-_BLOCKS, _LEAST_MARGIN, _MOST_MARGIN = 12, 0.002, 0.05
+from jaxsid.search import rules
+from jaxsid.search.candidates import Candidate, Errors, overall, rmse
 
 
-def front(pool: Sequence[Entry], is_safe: Callable[[Entry], bool]) -> list[Entry]:
-    """The safe entries that no smaller one matches, by size."""
-    found: list[Entry] = []
-    for entry in sorted(pool, key=lambda entry: (entry.size, entry.error)):
-        if entry.error < (found[-1].error if found else np.inf) and is_safe(entry):
-            found.append(entry)
+def front(pool: Sequence[Candidate], is_safe: Callable[[Candidate], bool]) -> list[Candidate]:
+    """The safe candidates that no smaller one matches, by size."""
+    found: list[Candidate] = []
+    for each in sorted(pool, key=lambda each: (each.size, each.error)):
+        if each.error < (found[-1].error if found else np.inf) and is_safe(each):
+            found.append(each)
     return found
 
 
-def dominates(entry: Entry, other: Entry) -> bool:
-    return entry is not other and entry.size <= other.size and entry.error <= other.error
+def dominates(one: Candidate, other: Candidate) -> bool:
+    return one is not other and one.size <= other.size and one.error <= other.error
 
 
-def thinned(entries: Sequence[Entry], kept: Entry | None, most: int) -> list[Entry]:
+def thinned(members: Sequence[Candidate], kept: Candidate | None, most: int) -> list[Candidate]:
     """At most about `most` of a front, evenly in log error, with its ends and `kept`."""
-    ratio = min(_WORTHWHILE, (entries[-1].error / entries[0].error) ** (1 / most))
-    found = [entries[0]]
-    for entry in entries[1:]:
-        if entry.error < ratio * found[-1].error or entry in (kept, entries[-1]):
-            found.append(entry)
+    ratio = min(rules.WORTHWHILE, (members[-1].error / members[0].error) ** (1 / most))
+    found = [members[0]]
+    for each in members[1:]:
+        if each.error < ratio * found[-1].error or each in (kept, members[-1]):
+            found.append(each)
     return found
 
 
-def within_noise(errors: Errors, least: Errors, widths: float = 1) -> bool:
-    """Whether `errors` exceed `least` by less than `widths` standard errors of the difference."""
-    excess = np.log(overall(errors) / overall(least))
-    if excess > _MOST_MARGIN * widths**2:
+def beats(rival: Errors, errors: Errors) -> bool:
+    """Whether the rival's error is lower, and not by luck.
+
+    Under a slow disturbance a lower error is often luck: the rival has happened to follow the
+    drift. A rival that knows more of the plant also foretells the other model's innovations, the
+    part of its errors that their own past does not. Drift cannot fake that, and nor can feedback.
+    """
+    if not overall(rival) < rules.GAIN * overall(errors):
         return False
-    scale = 2 * mean_squares(least)
-    differences = [
-        np.mean((mean_squares(own) - mean_squares(other)) / scale)
-        for own, other in zip(*(np.array_split(e, _BLOCKS) for e in (errors, least)), strict=True)
-    ]
-    independent = np.count_nonzero(~np.isnan(least[:, 0]))
-    noise = np.std(differences, ddof=1) / np.sqrt(_BLOCKS)
-    return bool(excess <= max(widths * noise, _LEAST_MARGIN, 15 / independent))
+    better = np.flatnonzero(rmse(rival) < rules.GAIN * rmse(errors))
+    return any(evidence(rival[:, i], errors[:, i]) > rules.EVIDENCE for i in better)
+
+
+def leaves_nothing(candidate: Candidate, rivals: Sequence[Candidate]) -> bool:
+    """Whether none of the rivals, however inaccurate as yet, knows anything that it does not."""
+    errors = candidate.errors.T
+    return candidate.error < rules.CREDIBLE and not any(
+        evidence(theirs, own) > rules.EVIDENCE
+        for rival in rivals
+        for theirs, own in zip(rival.errors.T, errors, strict=True)
+    )
+
+
+@np.errstate(all="ignore")
+def evidence(rival: Float[np.ndarray, " rows"], errors: Float[np.ndarray, " rows"]) -> float:
+    """The correlation of the errors with what the rival would change, in standard errors.
+
+    Both are first filtered to take the drift out of the errors. Whatever colour is left lowers the
+    number of samples that count as independent, by Bartlett's formula.
+    """
+    rows = np.flatnonzero(~np.isnan(rival + errors))
+    if len(rows) < 3 or not np.isfinite(errors[rows] ** 2).all():
+        return np.inf
+    # Where one held-out block follows another, the jump between them never happened.
+    steps = np.diff(rows)
+    both = np.array([errors[rows], errors[rows] - rival[rows]])
+    both = _without_drift(both, joined=steps <= 3 * np.median(steps))
+    both /= np.linalg.norm(both, axis=1, keepdims=True) + 1e-300
+    power = abs(np.fft.rfft(both, 2 * len(rows))) ** 2
+    lags = max(len(rows) // 8, 1)
+    products = np.fft.irfft(power)[:, :lags].prod(axis=0) * (1 - np.arange(lags) / lags)
+    independent = len(rows) / max(2 * products.sum() - 1, 1)
+    return float(np.arctanh(np.clip(both[0] @ both[1], -1, 1)) * np.sqrt(independent))
+
+
+def _without_drift(
+    signals: Float[np.ndarray, "2 rows"], joined: Bool[np.ndarray, " steps"]
+) -> Float[np.ndarray, "2 steps"]:
+    """Both signals through the inverse of the ARMA(1,1) filter that suits the first best."""
+
+    def filtered(zero: float) -> np.ndarray:
+        now, before = (
+            lfilter([1], [1, -zero], s * joined) for s in (signals[:, 1:], signals[:, :-1])
+        )
+        return now - before * (now[0] @ before[0]) / (before[0] @ before[0] + 1e-300)
+
+    return min(map(filtered, rules.ZEROS), key=lambda each: each[0] @ each[0])

@@ -6,82 +6,72 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsid.records.data import Data, Record
+from jaxsid.core.errors import InputError
+from jaxsid.diagnose.faults import find_faults, repaired
+from jaxsid.fit.scope import Scope
+from jaxsid.records.data import Data, Record, with_channels
+from jaxsid.records.excerpts import at_most
+from jaxsid.search import rules
 
-# Up to this many rows, every row is held out once. Longer records afford one split.
-_SHORT_ROWS = 2500
-_HELD_OUT = ((0.375, 0.5), (0.875, 1.0))
-_MOST_HELD_OUT_ROWS = 20_000
-# A controller that follows one trajectory again and again repeats itself only roughly.
-_SHORTEST_PERIOD, _REPEAT_TOLERANCE = 400, 0.05
-_TRACKING, _PERIOD_ROWS = 0.1, 2**18
+Spans = Sequence[tuple[float, float]]
 
 
 class Fold(NamedTuple):
-    """The held-out records begin with their warm-up rows, which are not scored."""
+    """Rows to `train` on, the `sample` of them that starts are made from, and `held_out` records.
+
+    Those begin with their warm-up rows, which are not scored. In free run, models are `judged` on
+    each block twice: from a fresh warm-up, and at the end of a run from far before it, since drift
+    and slow instability do not show within a block.
+    """
 
     train: Data
+    sample: Data
     held_out: Data
-    long_runs: tuple[Record, ...] = ()
+    judged: Data
 
-    def with_long_runs(self) -> Data:
-        """The held-out blocks, and the same again at the end of free runs from far before them.
-
-        Drift and slow instability do not show within a block.
-        """
-        return self.held_out.with_records(self.held_out.records + self.long_runs)
+    @staticmethod
+    def of(train: Data, held_out: Data, long_runs: Sequence[Record] = ()) -> "Fold":
+        judged = held_out.with_records([*held_out.records, *long_runs])
+        return Fold(train, at_most(train, rules.SCREENING_ROWS), held_out, judged)
 
 
-def make_folds(data: Data, count: int, warmup: int) -> list[Fold]:
-    records, periods = zip(*map(_without_repeats, data.records), strict=True)
-    # A period that is short beside the warm-up would leave no piece to train on.
-    periods = [p if p > 4 * warmup else len(r.y) for r, p in zip(records, periods, strict=True)]
-    data = data.with_records(records)
-    if len(data) <= _SHORT_ROWS:
-        spans = [((index / count, (index + 1) / count),) for index in range(count)]
-    else:
-        spans = [_HELD_OUT]
-    if len(records) >= 2 * count and len(data) / len(records) < 20 * count + 4 * warmup:
-        groups = [np.arange(len(records)) % count == index for index in range(len(spans))]
-
-        def chosen(group: np.ndarray) -> Data:
-            return data.with_records([records[index] for index in np.flatnonzero(group)])
-
-        return [Fold(chosen(~held), chosen(held)) for held in groups]
-    return [_fold(data, periods, own, warmup) for own in spans]
+def prepared(validation: Data, data: Data, repair: bool) -> Data:
+    """The user's validation records with the channels of `data`, and repaired as those are."""
+    validation = with_channels(validation, data.channels)
+    return repaired(validation, find_faults(validation)) if repair else validation
 
 
-def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
-    """About `rows` rows at most, as a few long pieces from all over the data."""
-    if len(data) <= 1.25 * rows:
-        return data
-    length = rows // pieces
-    parts = [
-        Record(u[first : first + length], y[first : first + length])
-        for u, y in data.records
-        for first in range(0, max(len(y) - length // 2, 1), length)
+def make_folds(scope: Scope, validation: Data | float | None = None) -> tuple[Fold, ...]:
+    """`validation` is other records, the share of each record's end (0 holds nothing out), or None
+    for as many folds as the rows and the effort afford.
+    """
+    if isinstance(validation, Data) or validation == 0:
+        return (Fold.of(scope.data, validation or scope.data),)
+    count, warmup, found = scope.effort.folds, scope.warmup, scope.diagnosis.periodicity
+    records = [
+        Record(u[: own.distinct], y[: own.distinct])
+        for (u, y), own in zip(scope.data.records, found, strict=True)
     ]
-    count = min(len(parts), round(rows * len(parts) / sum(len(part.y) for part in parts)))
-    return data.with_records([parts[int((i + 0.5) * len(parts) / count)] for i in range(count)])
+    # A period that is short beside the warm-up would leave no piece to train on.
+    periods = [p if p and p > 4 * warmup else rows for p, rows, _ in found]
+    data = scope.data.with_records(records)
+    if validation is not None:
+        return (_fold(data, periods, [(1 - validation, 1.0)], scope),)
+    short = len(data) <= rules.SHORT_ROWS
+    spans = [[(i / count, (i + 1) / count)] for i in range(count)] if short else [rules.HELD_OUT]
+    if len(records) < 2 * count or len(data) / len(records) >= 20 * count + 4 * warmup:
+        return tuple(_fold(data, periods, own, scope) for own in spans)
+    # Many short records are held out whole.
+    groups = (np.arange(len(records)) % count == index for index in range(len(spans)))
+    return tuple(
+        Fold.of(*(data.with_records([*itertools.compress(records, own)]) for own in (~held, held)))
+        for held in groups
+    )
 
 
-def follows_one_trajectory(data: Data) -> bool:
-    """Whether the outputs repeat far more exactly than the inputs, as a controller makes them."""
-
-    def tracks(record: Record) -> bool:
-        if (period := _period(record.u)) is None:
-            return False
-        u, y = (np.nanstd(s[period:] - s[:-period], 0) / (np.nanstd(s, 0) + 1e-300) for s in record)
-        return bool(y.max() < _TRACKING * u.max())
-
-    return all(map(tracks, data.records))
-
-
-def _fold(
-    data: Data, periods: Sequence[int], spans: Sequence[tuple[float, float]], warmup: int
-) -> Fold:
+def _fold(data: Data, periods: Sequence[int], spans: Spans, scope: Scope) -> Fold:
     """The same parts of every record and period are held out, so that repeats do not leak."""
-    train, held_out, long_runs = [], [], []
+    train, held_out, long_runs, warmup = [], [], [], scope.warmup
     for (u, y), period in zip(data.records, periods, strict=True):
         kept = 0
         for origin, span in itertools.product(range(0, len(y), period), spans):
@@ -89,8 +79,8 @@ def _fold(
             if first == end:
                 continue
             train.append(Record(u[kept:first], y[kept:first]))
-            lead, kept = max(first - _MOST_HELD_OUT_ROWS, origin), end
-            end = min(end, first + _MOST_HELD_OUT_ROWS)
+            lead, kept = max(first - rules.HELD_OUT_ROWS, origin), end
+            end = min(end, first + rules.HELD_OUT_ROWS)
             if first > lead + 2 * warmup and not np.isnan(u[lead:first]).any():
                 unseen = y[lead:end].copy()
                 unseen[warmup : first - lead] = np.nan
@@ -98,40 +88,9 @@ def _fold(
             first = max(first - warmup, 0)
             held_out.append(Record(u[first:end], y[first:end]))
         train.append(Record(u[kept:], y[kept:]))
-    long_enough = [[part for part in parts if len(part.y) > warmup] for parts in (train, held_out)]
-    fitted, judged = map(data.with_records, long_enough)
-    return Fold(
-        fitted,
-        at_most(judged, 2 * _MOST_HELD_OUT_ROWS, pieces=4),
-        tuple(long_runs[:: len(long_runs) // 10 + 1]),
-    )
-
-
-def _without_repeats(record: Record) -> tuple[Record, int]:
-    """The record up to where it only repeats itself, and the period of its input or its length."""
-    y, period = record.y, _period(record.u)
-    if period is None:
-        return record, len(y)
-    both = np.hstack(record)
-    same = np.abs(both[period:] - both[:-period]) <= 1e-4 * np.nanstd(both, axis=0)
-    end = period + np.flatnonzero(~same.all(axis=1)).max(initial=-1) + 1
-    end += -end % period
-    return Record(record.u[:end], y[:end]), period
-
-
-def _period(u: np.ndarray) -> int | None:
-    u = u[:_PERIOD_ROWS]
-    rows = len(u)
-    if rows < 2 * _SHORTEST_PERIOD or not u.size:
-        return None
-    u = np.nan_to_num(u - np.nanmean(u, axis=0))
-    u = u / np.where(u.any(axis=0), u.std(axis=0), 1)
-    products = np.fft.irfft((abs(np.fft.rfft(u, 2 * rows, axis=0)) ** 2).sum(axis=1))[:rows]
-    energy = np.cumsum((u**2).sum(axis=1))
-    overlap = energy[::-1] + energy[-1] - np.concatenate([[0], energy[:-1]])
-    mismatch = (1 - 2 * products / np.maximum(overlap, 1e-300))[: rows // 2 + 1]
-    # A smooth input resembles itself at short lags without repeating.
-    repeats = (mismatch < _REPEAT_TOLERANCE**2) & (np.maximum.accumulate(mismatch) > 0.5)
-    if not repeats.any() or (first := int(repeats.argmax())) < _SHORTEST_PERIOD:
-        return None
-    return first + int(mismatch[first : first + first // 4].argmin())
+    sides = [[part for part in parts if len(part.y) > warmup] for parts in (train, held_out)]
+    if not all(sides):
+        raise InputError(f"too few rows to hold some out, with a warm-up of {warmup} samples")
+    fitted, judged = map(data.with_records, sides)
+    long_runs = long_runs[:: len(long_runs) // 10 + 1] if scope.horizon == "free" else []
+    return Fold.of(fitted, at_most(judged, 2 * rules.HELD_OUT_ROWS, pieces=4), long_runs)

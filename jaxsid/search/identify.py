@@ -2,95 +2,122 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal
 
 from jaxsid.core.errors import InputError, check_count
-from jaxsid.core.families import FAMILIES
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.core.precision import host_generator
 from jaxsid.core.progress import Progress, silent
+from jaxsid.fit.arx_family import CONSTANT
+from jaxsid.fit.effort import EFFORTS, Effort
+from jaxsid.fit.family import Family, built_in, of_starts
+from jaxsid.fit.scope import scope_of
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import Horizon, check_horizon
+from jaxsid.model.scaling import channel_values
+from jaxsid.model.single import Model
 from jaxsid.records.data import Data, check_data
 from jaxsid.records.lags import Lags
+from jaxsid.search import rules
+from jaxsid.search.candidates import Candidate
 from jaxsid.search.checkpoint import Checkpoint
-from jaxsid.search.effort import EFFORTS
-from jaxsid.search.entries import EXACT, Entry
-from jaxsid.search.examination import examine
 from jaxsid.search.finishing import finish
-from jaxsid.search.race import race
-from jaxsid.search.screening import Factory, screen
-from jaxsid.search.setting import Setting
+from jaxsid.search.folds import make_folds, prepared
+from jaxsid.search.halving import halving
+from jaxsid.search.screening import screen
 
 
 def identify(
     data: Data,
     *,
     effort: Literal["quick", "normal", "thorough"] = "normal",
-    families: Sequence[str] | None = None,
+    families: Sequence[str | Family] | None = None,
     lags: Lags | None = None,
     max_parameters: int | None = None,
-    cells: Sequence[Factory] = (),
+    cells: Sequence[Callable[[Data, int], Model]] = (),
     validation: Data | None = None,
     horizon: Horizon = "free",
     warmup: int | None = None,
     direct: bool | None = None,
+    repair: bool = True,
+    rails: bool = True,
     key: Any = 0,
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> ParetoSet:
     """Search delays, orders and families, and return the models that trade size against error.
 
-    - `families`, `lags` and `max_parameters` restrict the search. `lags` are the most that a
-      model may see, and `warmup` the most history that it may need.
-    - `cells` adds your own: functions `(data, seed) -> Model` that give an untrained start.
+    - `families` lists names, such as "arx", "linear" or "all", and your own `Family` values.
+      `cells` adds functions `(data, seed) -> Model` that give an untrained start.
+    - `lags` are the most that a model may see, `warmup` the most history that it may need, and
+      `max_parameters` the largest that it may be.
     - Models are judged at `horizon`, on blocks held out from `data` or else on `validation`.
-    - `direct` admits or bars u(t). By default it is admitted where feedback is ruled out.
+    - `direct`, `repair` and `rails` are as in `diagnose`.
     - With a `checkpoint` file, the same call goes on from where it was stopped.
 
     Ctrl-C returns the best found so far. The set's `notes` say what deserves a look.
     """
-    check_data(data)
-    if validation is not None:
-        check_data(validation)
     if effort not in EFFORTS:
         raise InputError(f"the effort is one of {', '.join(EFFORTS)}, not {effort!r}")
-    families = (
-        FAMILIES if families is None else [families] if isinstance(families, str) else families
-    )
-    if unknown := [family for family in families if family not in FAMILIES]:
-        raise InputError(f"there is no family {unknown[0]!r}; there are {', '.join(FAMILIES)}")
-    if not families and not cells:
-        raise InputError("there is nothing to search: name a family, or give a cell")
+    searched = _families(families, cells, EFFORTS[effort])
     for name, value in (("warmup", warmup), ("max_parameters", max_parameters)):
         if value is not None:
             check_count(value, name)
-    seed = int(host_generator(key).integers(2**30))
-    horizon, most = check_horizon(horizon), max_parameters or math.inf
-    options = EFFORTS[effort], list(families), lags, most, len(cells), horizon, warmup, direct, seed
-    store = Checkpoint(checkpoint, [data, validation or data], options)
-    setting = Setting(data, EFFORTS[effort], families, horizon, None, most, seed)
-    pool: list[Entry] = []
+    _check_rows(check_data(data))
+    validation = None if validation is None else prepared(validation, data, repair)
+    options = lags, check_horizon(horizon), warmup, direct
+    budget = EFFORTS[effort], max_parameters or math.inf
+    progress("diagnosing", 0, 1)
+    scope = scope_of(data, *options, validation, *budget, key, repair=repair, rails=rails)
+    everything = [family.name for family in searched], options, budget, scope.seed, repair, rails
+    store = Checkpoint(checkpoint, [data, validation or data], everything)
+    if not scope.diagnosis.identifiable:
+        # Only the one-step error of a small linear model has a chance of describing the plant.
+        scope = replace(scope, horizon=1, longest=2)
+        searched = [family for family in searched if family.linear] or searched
+    elif scope.diagnosis.one_trajectory and validation is None and effort == "thorough":
+        # Held-out rows resemble the rest, so a longer search only learns them by heart.
+        scope = replace(scope, effort=EFFORTS["normal"])
+    wanted = max(scope.warmup, *(family.warmup(scope) for family in searched))
+    scope = replace(scope, warmup=min(wanted, warmup or wanted))
+    folds = make_folds(scope, validation)
+    pool: list[Candidate] = []
     with one_blas_thread():
-        progress("examining the data", 0, 1)
-        examine(setting, lags, direct, warmup, validation)
         try:
-            for done, total in screen(setting, cells, pool):
-                progress("screening", done, total)
-            if all(entry.kind == "constant" and entry.error > 2 * EXACT for entry in pool):
+            pool.extend(screen([CONSTANT, *searched], scope, folds, progress))
+            if all(each.family is CONSTANT and not each.exact for each in pool):
                 raise InputError(
                     "none of these families can be fitted: raise max_parameters, or give every "
                     "output the same lags, as rbf, rmlp and state-space need"
                 )
-            with contextlib.closing(race(setting, pool, store)) as rounds:
-                for spent in rounds:
-                    progress("training", spent, max(int(setting.effort.work), spent))
+            with contextlib.closing(halving(tuple(pool), scope, folds, store, progress)) as trained:
+                pool.extend(trained)
             progress("refitting", 0, 1)
-            return finish(setting, pool, refit=True)
+            return finish(pool, scope, folds)
         except KeyboardInterrupt:
             if len(pool) < 2:
                 raise
-            setting.notes.append("The search was interrupted; these are the best found until then.")
-            return finish(setting, pool, refit=False)
+            return finish(pool, scope, folds, interrupted=True)
+
+
+def _families(given: Any, cells: Sequence[Any], effort: Effort) -> list[Family]:
+    listed = ["all"] if given is None else [given] if isinstance(given, str | Family) else given
+    found = [
+        family
+        for each in listed
+        for family in ([each] if isinstance(each, Family) else built_in(each, effort.skipped))
+    ]
+    found += [of_starts(f"cell {index}", make) for index, make in enumerate(cells)]
+    if not found:
+        raise InputError("there is nothing to search: name a family, or give a cell")
+    return list(dict.fromkeys(found))
+
+
+def _check_rows(data: Data) -> None:
+    if (present := min(map(len, channel_values(data)))) < rules.FEWEST_SAMPLES:
+        raise InputError(
+            f"too few rows: a search needs {rules.FEWEST_SAMPLES} samples of each channel, "
+            f"but there are {present}"
+        )

@@ -1,103 +1,72 @@
-"""The cheap first look at every candidate."""
+"""The first look at every structure: its start on each fold, judged."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from jaxsid.core.errors import InputError
+from jaxsid.core.families import FAMILIES
 from jaxsid.core.parallel import in_threads
+from jaxsid.core.progress import Progress
+from jaxsid.fit.family import Family
+from jaxsid.fit.scope import Scope
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
-from jaxsid.search import lagged, states
-from jaxsid.search.entries import EXACT, LINEAR, Entry, correlation_time, judge
-from jaxsid.search.lagged import Recipe
-from jaxsid.search.setting import Setting
-
-Factory = Callable[[Data, int], Model]
-
-# The rounds' decays suit errors that stay correlated for this many samples.
-_USUAL_CORRELATION, _MOST_CORRELATION = 5, 20
+from jaxsid.search.candidates import Candidate, Fit
+from jaxsid.search.folds import Fold
 
 
 def screen(
-    setting: Setting, cells: Sequence[Factory], pool: list[Entry]
-) -> Iterator[tuple[int, int]]:
-    """Add an entry to the pool for each candidate, yielding as the recipes finish."""
-    families, linear = setting.families, []
-    recipes = [lagged.constant_recipe(setting)]
-    recipes += lagged.arx_recipes(setting) if "arx" in families else []
-    recipes += lagged.polynomial_recipes(setting) if "polynomial" in families else []
-    yield from _run(recipes, setting, pool)
-    if any(entry.error < 2 * EXACT and entry.size <= setting.most_parameters for entry in pool):
-        return
-    time = correlation_time(min(pool, key=lambda entry: entry.error).errors)
-    setting.correlation = float(np.clip(time / _USUAL_CORRELATION, 1, _MOST_CORRELATION))
-    if "state-space" in families and (setting.lags is None or setting.lags.reaches is None):
-        linear = list(states.linear_recipes(setting))
-    few = len(families) <= 2 or setting.effort.wide
-    recipes = [*linear, *(lagged.rbf_recipes(setting) if "rbf" in families and few else [])]
-    yield from _run(recipes, setting, pool)
-    # The networks start from the linear models.
-    errors = {entry.lineage: entry.error for entry in pool}
-    linear = [recipe for recipe in linear if recipe.names[0] in errors]
-    recipes = list(states.network_recipes(setting, linear))
-    recipes += lagged.mlp_recipes(setting) if "mlp" in families and few else []
-    recipes += lagged.rmlp_recipes(setting) if "rmlp" in families else []
-    recipes += [
-        Recipe(
-            "own",
-            [f"own {index} {start}"],
-            lambda data, f=factory, s=start: [f(data, setting.seed + s)],
+    families: Sequence[Family], scope: Scope, folds: Sequence[Fold], progress: Progress
+) -> Iterator[Candidate]:
+    """The candidates within the user's limits, family by family, until one has an exact fit."""
+
+    def attempt(job: tuple[Family, Hashable]) -> Candidate | Exception:
+        try:
+            pairs = [(start_of(*job, fold.sample, scope), fold) for fold in folds]
+            return Candidate(
+                *job, tuple(Fit.of(model, fold, scope, model) for model, fold in pairs)
+            )
+        except (InputError, np.linalg.LinAlgError) as refusal:
+            return refusal
+
+    listed = [[(family, each) for each in family.structures(scope)] for family in families]
+    jobs = [job for own in listed for job in own]
+    results = enumerate(in_threads(attempt, jobs), 1)
+    for family, own in zip(families, listed, strict=True):
+        found: list[Candidate] = []
+        refusals = []
+        for _, (done, result) in zip(own, results, strict=False):
+            progress("screening", done, len(jobs))
+            if isinstance(result, Exception):
+                refusals.append(result)
+            elif result.size <= scope.most_parameters and not _repeats(result, found):
+                found.append(result)
+                yield result
+        # A large structure may lack complete rows, but a user's family must not vanish unseen.
+        if own and len(refusals) == len(own) and family.name.split()[0] not in FAMILIES:
+            raise refusals[0]
+        if any(candidate.exact for candidate in found):
+            return
+
+
+def start_of(family: Family, structure: Hashable, data: Data, scope: Scope) -> Model:
+    """The family's start. If it is nonlinear, it obeys any rails."""
+    model, rails = family.start(structure, data, scope), scope.diagnosis.rails
+    if not isinstance(model, Model):
+        raise InputError(
+            f"a start of {family.name} is a {type(model).__name__}, not a jaxsid.Model"
         )
-        for index, factory in enumerate(cells)
-        for start in range(setting.effort.starts)
-    ]
-    yield from _run(recipes, setting, pool)
+    model.check_history(scope.warmup)
+    if family.linear or not rails or model.rails is not None:
+        return model
+    return model.replaced(rails=np.array([rails.get(n, (-np.inf, np.inf)) for n in data.outputs]).T)
 
 
-def _run(
-    recipes: Sequence[Recipe], setting: Setting, pool: list[Entry]
-) -> Iterator[tuple[int, int]]:
-    samples = setting.samples
-
-    def entries_of(recipe: Recipe) -> list[Entry]:
-        def fit(data: Data) -> Sequence[Model]:
-            models = recipe.fit(data)
-            railed = setting.rails is not None and recipe.kind not in (*LINEAR, "own")
-            return [model.replaced(rails=setting.rails) for model in models] if railed else models
-
-        def entry(index: int, models: Sequence[Model]) -> Entry:
-            judged = [judge(model, fold, setting) for fold, model in enumerate(models)]
-            errors, fitted = zip(*judged, strict=True)
-            return Entry(
-                recipe.names[index],
-                recipe.kind,
-                models,
-                errors,
-                fitted,
-                lambda data: fit(data)[index],
-                models,
-                as_family=recipe.as_family,
-                form=recipe.form,
-                favoured=recipe.favoured,
-            )
-
-        # A fold may have too few complete rows for a large candidate, which then sits out.
-        tolerated = () if recipe.kind == "own" else (InputError, np.linalg.LinAlgError)
-        with contextlib.suppress(*tolerated):
-            by_name = zip(*map(fit, samples), strict=True)
-            return [entry(index, models) for index, models in enumerate(by_name)]
-        return []
-
-    for done, entries in enumerate(in_threads(entries_of, recipes), 1):
-        for entry in entries:
-            # A sparse fit that needs fewer terms than it was offered repeats a smaller one.
-            repeated = entry.kind == "polynomial" and any(
-                math.isclose(entry.error, other.error) and entry.size == other.size
-                for other in pool
-            )
-            if entry.size <= setting.most_parameters and not repeated:
-                pool.append(entry)
-        yield done, len(recipes)
+def _repeats(candidate: Candidate, others: Sequence[Candidate]) -> bool:
+    """A sparse fit that needs fewer terms than it was offered repeats a smaller one."""
+    return candidate.family.fitted and any(
+        math.isclose(candidate.error, other.error) and candidate.size == other.size
+        for other in others
+    )

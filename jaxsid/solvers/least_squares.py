@@ -79,6 +79,15 @@ def blocks(
         yield _as_block(buffer, filled, table.size)
 
 
+def complete_rows(
+    data: Data, table: Regressors, scaling: Scaling
+) -> tuple[Float[np.ndarray, "rows regressors"], Float[np.ndarray, "rows outputs"]]:
+    """The rows of `blocks` that lack no sample, all at once. For bounded samples of the data."""
+    kept = [np.hstack([x, y])[weight > 0] for x, y, weight in blocks(data, table, scaling)]
+    rows = np.vstack([np.empty((0, table.size + len(data.outputs))), *kept])
+    return rows[:, : table.size], rows[:, table.size :]
+
+
 def gram(
     design: Design, stream: Iterable[Block], mesh: Mesh | None = None, columns: Any = None
 ) -> tuple[Float[np.ndarray, "all all"], float]:

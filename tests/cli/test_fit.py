@@ -1,3 +1,4 @@
+import inspect
 import io
 import os
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxsid
+from jaxsid.search.identify import identify
 
 
 @pytest.fixture
@@ -15,14 +17,14 @@ def searches(monkeypatch, plant):
     """The calls that reach `identify`, which is replaced by one that answers at once."""
     calls = []
 
-    def identify(data, **options):
+    def at_once(data, **options):
         calls.append((data, options))
         for done in range(3):
             options["progress"]("[bold]screening", done, 2)
         warnings.warn("look at\nthis", jaxsid.DataWarning, stacklevel=1)
         return plant.front
 
-    monkeypatch.setitem(vars(jaxsid), "identify", identify)
+    monkeypatch.setitem(vars(jaxsid), "identify", at_once)
     return calls
 
 
@@ -47,7 +49,10 @@ def test_no_options_means_identifys_defaults(cli, searches):
     ((data, options),) = searches
     assert (data.y == jaxsid.systems.example("narendra").y).all()
     given = {name: value for name, value in options.items() if value is not None}
-    assert given.pop("progress") and given == {"effort": "normal", "horizon": "free", "key": 0}
+    assert given.pop("progress") and given == {
+        name: inspect.signature(identify).parameters[name].default
+        for name in ("effort", "horizon", "key", "repair", "rails")
+    }
     assert printed.err.splitlines()[3:] == [
         "[bold]screening...",
         r"warning: look at\nthis",
@@ -64,7 +69,7 @@ def test_every_option_reaches_the_search(cli, searches):
     options = (
         "--outputs level --family arx,mlp --family RBF --effort quick --horizon 20 --warmup 9 "
         "--validation held.csv --seed 3 --na 2 --nb 1,0 --nk 4 --max-parameters 50 --no-direct "
-        "--checkpoint state --out set"
+        "--checkpoint state --out set --no-repair --no-rails"
     )
     printed = cli("fit", "a.csv", "b.csv", "--inputs", 'valve,"flow, in"', *options.split())
     assert printed.err.splitlines()[:3] == [
@@ -78,6 +83,7 @@ def test_every_option_reaches_the_search(cli, searches):
         "families": ["arx", "mlp", "rbf"],
         "lags": jaxsid.Lags(na=2, nb=[1, 0], nk=4),
         "checkpoint": Path("state"),
+        **dict(repair=False, rails=False),
         **dict(effort="quick", horizon=20, warmup=9, key=3, max_parameters=50, direct=False),
     }
 

@@ -1,23 +1,19 @@
-"""What the search reads from the records before it fits anything."""
+"""What records show before anything is fitted."""
 
+import dataclasses
+import inspect
 import itertools
 
 import numpy as np
 import pytest
 
-from jaxsid import Data, systems
+import jaxsid
+from jaxsid import Data, InputError, systems
+from jaxsid.diagnose.delays import find_delays
 from jaxsid.diagnose.feedback import excitation
+from jaxsid.diagnose.periodicity import periodicity
 from jaxsid.diagnose.rails import find_rails
-from jaxsid.search import choice
-from jaxsid.search.folds import at_most, follows_one_trajectory, make_folds
-from jaxsid.search.structure import find_delays
-
-
-def lag(u, pole=0.8, delay=1):
-    y = np.zeros(len(u))
-    for t in range(max(delay, 1), len(u)):
-        y[t] = pole * y[t - 1] + (1 - pole) * u[t - delay]
-    return y
+from tests.oracles import lag
 
 
 @pytest.mark.parametrize("delay", [1, 7, 45])
@@ -53,82 +49,106 @@ def test_one_sine_or_one_step_is_poor_excitation():
     assert not excitation(systems.example("linear"), 0).poor
 
 
-@pytest.mark.parametrize("lengths", [[600], [300, 200], [9000], [30] * 20])
-def test_no_scored_row_is_a_training_row(lengths):
-    ends = np.cumsum(lengths)
-    data = Data(y=np.split(np.arange(ends[-1], dtype=float), ends[:-1]))
-    for fold in make_folds(data, 4, warmup=10):
-        trained = np.concatenate([record.y for record in fold.train.records])
-        scored = np.concatenate([record.y[10:] for record in fold.with_long_runs().records])
-        assert np.isfinite(scored).sum() > 50
-        assert not np.isin(scored, trained).any()
-
-
-@pytest.mark.parametrize("jitter", [0, 0.02])
-def test_a_repeated_input_is_held_out_at_the_same_phases(jitter):
-    generator = np.random.default_rng(0)
-    u = np.tile(generator.normal(size=1000), 4) + jitter * generator.normal(size=4000)
-    (fold,) = make_folds(Data(u=u, y=np.arange(4000.0)), 4, warmup=5)
-    trained = np.concatenate([record.y for record in fold.train.records]) % 1000
-    scored = np.concatenate([record.y[5:] for record in fold.held_out.records]) % 1000
-    assert len(scored) == 1000 and not np.isin(scored, trained).any()
-
-
 def test_a_tracked_trajectory_is_told_from_a_periodic_test_signal():
     generator = np.random.default_rng(0)
     wanted = np.tile(systems.multisine(1000, (0.002, 0.02)), 4)
     disturbance = 0.01 * generator.normal(size=4000)
-    assert follows_one_trajectory(Data(u=wanted - disturbance, y=np.roll(wanted, 1)))
-    assert not follows_one_trajectory(Data(u=wanted, y=np.roll(wanted, 1)))
-    assert not follows_one_trajectory(Data(u=wanted - disturbance, y=lag(wanted) + disturbance))
-    assert not follows_one_trajectory(systems.example("pi-moving"))
-
-
-def test_exact_repeats_are_left_out():
-    u = np.tile(np.random.default_rng(0).normal(size=1000), 5)
-    folds = make_folds(Data(u=u, y=lag(u)), 4, warmup=5)
-    assert [len(fold.train) for fold in folds] == [1500] * 4
+    assert periodicity(Data(u=wanted - disturbance, y=np.roll(wanted, 1)).records[0]).tracked
+    assert not periodicity(Data(u=wanted, y=np.roll(wanted, 1)).records[0]).tracked
+    assert not periodicity(
+        Data(u=wanted - disturbance, y=lag(wanted) + disturbance).records[0]
+    ).tracked
+    assert not periodicity(systems.example("pi-moving").records[0]).tracked
 
 
 def test_rails_are_found_where_an_output_keeps_running_into_them():
     data = systems.example("linear")
     clipped = np.column_stack([data.y.clip(-0.5, 0.7), data.y.clip(None, 0.6), data.y])
     found = find_rails(Data(u=data.u, y=clipped), {0: 1})
-    assert found.tolist() == [[-0.5, -np.inf, -np.inf], [0.7, 0.6, np.inf]]
+    assert found == {0: (-0.5, 0.7), 1: (-np.inf, 0.6)}
     further = Data(u=data.u, y=np.column_stack([data.y.clip(-0.5, 0.8), *clipped.T[1:]]))
-    found = find_rails(Data(u=data.u, y=clipped), {0: 1}, further)
-    assert found.tolist() == [[-0.5, -np.inf, -np.inf], [np.inf, 0.6, np.inf]]
+    found = jaxsid.diagnose(Data(u=data.u, y=clipped)).checked_against(further)
+    assert found.rails == {"y1": (-0.5, np.inf), "y2": (-np.inf, 0.6)}
 
 
 def test_a_coarse_sensor_a_start_from_rest_and_a_steady_state_are_no_rails():
     data = systems.example("linear")
-    assert find_rails(Data(u=data.u, y=data.y.round(1)), {0: 1}) is None
+    assert find_rails(Data(u=data.u, y=data.y.round(1)), {0: 1}) == {}
     generator = np.random.default_rng(0)
     u = np.concatenate([np.zeros(100), generator.uniform(1, 2, 400)])
-    assert find_rails(Data(u=u, y=lag(u)), {0: 1}) is None
+    assert find_rails(Data(u=u, y=lag(u)), {0: 1}) == {}
     u = np.tile(np.repeat([0.0, 1.0], 100), 5)
     logged = np.column_stack([u + 0.005 * generator.normal(size=1000), generator.random(1000)])
     for pole, delay, decimals in itertools.product((0.2, 0.5, 0.8), (1, 30), (1, 2, 6)):
         data = Data(u=logged, y=lag(u, pole, delay).round(decimals))
-        assert find_rails(data, {0: delay}) is None
+        assert find_rails(data, {0: delay}) == {}
 
 
-def test_a_long_warm_up_still_leaves_rows_of_a_short_period_to_train_on():
+def faulty_log():
     generator = np.random.default_rng(0)
-    u = np.tile(generator.normal(size=400), 10)
-    (fold,) = make_folds(Data(u=u, y=generator.normal(size=4000)), 4, warmup=150)
-    assert len(fold.train) == 3000
+    u = np.column_stack([np.repeat(generator.uniform(-1, 1, 40), 50), generator.normal(size=2000)])
+    y = (lag(u[:, 0], np.exp(-1 / 12), 9) + 0.005 * generator.normal(size=2000)).clip(None, 0.5)
+    y[700] = -9999
+    return Data(u=u, y=y, inputs=["valve", "idle"], outputs=["level"], sample_time=2)
 
 
-def test_a_sample_of_a_long_record_is_of_about_the_size_asked():
-    data = Data(y=np.arange(100_000.0))
-    sample = at_most(data, 4000)
-    assert len(sample) == 4000
-    assert all((np.diff(record.y[:, 0]) == 1).all() for record in sample.records)
+def test_a_diagnosis_holds_what_was_put_into_the_log_and_says_it():
+    data = faulty_log()
+    found = jaxsid.diagnose(data)
+    assert np.flatnonzero(np.isnan(found.data.y)).tolist() == [700] and data.y[700] == -9999
+    assert found.rails == {"level": (-np.inf, 0.5)} and found.delays == {"valve": 9}
+    assert found.time_constants["level"] == pytest.approx(12, rel=0.3)
+    assert not found.feedback and found.identifiable and found.unstable_pole is None
+    words = " ".join(str(found).split())
+    for phrase in ("row 700", "stops at 0.5", "9 samples (18 on", "No effect of 'idle'"):
+        assert phrase in words
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        found.delays = {}
+    with pytest.raises(TypeError):
+        found.delays["valve"] = 1
 
 
-def test_a_difference_counts_only_beyond_its_noise():
-    generator = np.random.default_rng(0)
-    noise, other = generator.normal(size=(2, 1200, 1))
-    assert choice.within_noise(1.01 * other / other.std() * noise.std(), noise)
-    assert not choice.within_noise(1.03 * noise, noise)
+def test_repairs_and_rails_can_each_be_turned_off():
+    data = faulty_log()
+    assert jaxsid.diagnose(data, repair=False).data is data
+    found = jaxsid.diagnose(data, rails=False)
+    assert found.faults and not found.rails
+    assert "repair" in inspect.signature(jaxsid.diagnose).parameters
+
+
+def test_time_scales_of_an_integrator_and_of_an_autoregression():
+    shocks = np.random.default_rng(0).normal(size=6000)
+    found = jaxsid.diagnose(Data(u=shocks, y=np.cumsum(shocks)))
+    assert found.time_constants == {"y": np.inf} and "integrates" in str(found)
+    # k steps ahead, a share 0.95^2k of the variance is explained: half of it at k = 6.8.
+    assert 5 <= jaxsid.diagnose(Data(y=lag(shocks, 0.95))).forecast_horizon <= 8
+    assert jaxsid.diagnose(Data(y=shocks)).forecast_horizon == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("rows", [6, 9, 17, 40])
+@pytest.mark.parametrize("flat", [False, True])
+def test_any_small_log_gets_a_diagnosis(rows, flat):
+    u, y = np.random.default_rng(rows).normal(size=(2, rows, 2))
+    u[:, 1] *= not flat
+    y[:, 1], y[3, 0] = y[:, 1] * (not flat), np.nan
+    found = jaxsid.diagnose(Data(u=u, y=y))
+    assert set(found.redundant) == ({"u2"} if flat else set()) and "excitation" in str(found)
+
+
+def test_names_stay_text_in_a_notebook():
+    data = Data(u=np.arange(50.0) % 7, y=np.arange(50.0) % 5, inputs=["<script>"])
+    assert "<script>" not in jaxsid.diagnose(data)._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (np.zeros(9), "jaxsid.Data"),
+        (Data(y=np.arange(4.0)), "too few rows"),
+        (Data(u=np.arange(9.0), y=np.full(9, np.nan)), "'y' has no samples"),
+    ],
+)
+def test_bad_input_is_named(data, message):
+    with pytest.raises(InputError, match=message):
+        jaxsid.diagnose(data)

@@ -4,10 +4,13 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import jaxsid
 from jaxsid import Data, InputError, Lags, systems
-from jaxsid.search import states
+from jaxsid.fit.family import built_in
+from jaxsid.fit.scope import scope_of
+from jaxsid.model.loops import runs_natively
 
 LAGGED = {"effort": "quick", "families": ["arx", "polynomial"]}
 
@@ -37,7 +40,7 @@ def test_a_nonlinear_plant_gives_a_front_from_linear_to_accurate():
 
 def test_the_best_model_of_a_linear_plant_is_linear():
     best = jaxsid.identify(systems.example("linear"), effort="quick").best
-    assert best.family == "arx" or "linear" in best.structure
+    assert best.family in ("arx", "process") or "linear" in best.structure
     assert error(best, "linear") < 0.02
 
 
@@ -120,6 +123,75 @@ def test_a_users_cell_and_validation_records():
     assert jaxsid.score(front, record(2)).rmse < 1e-4
 
 
+def test_a_users_family_is_searched_and_grown_like_ours():
+    class Powers(jaxsid.Cell):
+        weights: np.ndarray
+
+        def output(self, hidden, x):
+            return sum(w * x ** (power + 1) for power, w in enumerate(self.weights))
+
+    def start(delay, data, scope):
+        return jaxsid.Model.for_data(Powers(np.ones(1)), data, Lags(nb=1, nk=delay), centre=False)
+
+    def grow(model, scope, generator):
+        return model.replaced(cell=Powers(np.append(model.cell.weights, 0.0)))
+
+    u, noise = np.random.default_rng(0).uniform(-1, 1, (2, 400))
+    data = Data(u=u, y=np.roll(u + u**2, 2) + 0.01 * noise)
+    family = jaxsid.Family("powers", lambda scope: [1, scope.delays[0]], start, grow)
+    best = jaxsid.identify(data, families=[family]).best
+    assert (best.family, best.parameter_count, best.history) == ("Powers", 2, 2)
+    assert runs_natively(best) == runs_natively(jaxsid.fit_arx(data, Lags(1, 1)))
+    refusing = jaxsid.Family("deep", lambda scope: [300], start)
+    with pytest.raises(InputError, match="300"):
+        jaxsid.identify(data, families=["arx", refusing], effort="quick")
+
+
+def test_a_checkpoint_is_not_reused_for_an_edited_cell(tmp_path):
+    def search(shape, **options):
+        class Static(jaxsid.Cell):
+            weights: np.ndarray
+
+            def output(self, hidden, x):
+                return self.weights[:1] * shape(self.weights[1] * x)
+
+        def start(data, seed):
+            # Both cells start at an output of zero, so only their code tells them apart.
+            return jaxsid.Model.for_data(Static(np.r_[0, 1.0]), data, Lags(0, 1, 0), centre=False)
+
+        return jaxsid.identify(data, families=[], cells=[start], effort="quick", **options)
+
+    u, noise = np.random.default_rng(0).uniform(-2, 2, (2, 300))
+    data, path = Data(u=u, y=np.tanh(2 * u) + 0.01 * noise), tmp_path / "search"
+    assert search(jax.numpy.sin, checkpoint=path).errors.min() > 0.05
+    resumed = search(jax.numpy.tanh, checkpoint=path)
+    assert resumed.errors.min() == search(jax.numpy.tanh).errors.min() < 0.02
+
+
+def test_an_oscillation_without_inputs_is_forecast_and_not_averaged():
+    y = lfilter([1], [1, -1.7, 0.92], np.random.default_rng(1).normal(size=1600))
+    rbf = {"population": 8, "generations": 2, "max_centres": 3}
+    for search, options in ((jaxsid.identify, LAGGED), (jaxsid.fit_pareto_rbf, rbf)):
+        front = search(Data(y=y[:800]), **options)
+        assert 1 < front.horizon < 20 and f"judged {front.horizon} steps" in " ".join(front.notes)
+        assert jaxsid.score(front, Data(y=y[800:]), horizon=1).rmse < 1.1
+
+
+@pytest.mark.parametrize("fault", ["zeros", "freeze", "code in the input"])
+def test_a_failed_sensor_is_left_out_and_named(fault):
+    generator = np.random.default_rng(2)
+    u = np.repeat(generator.uniform(20, 30, 60), 15)
+    y = 100 + lfilter([0, 0.45], [1, -0.85], u - 25) + 0.1 * generator.normal(size=900)
+    if fault == "code in the input":
+        u[333] = -9999
+    else:
+        y[333 : 338 if fault == "zeros" else 560] = 0 if fault == "zeros" else y[332]
+    front = jaxsid.identify(Data(u=u, y=y), **LAGGED)
+    assert jaxsid.linearise(front, u=25).gain == pytest.approx(3, rel=0.01)
+    assert "333" in " ".join(front.notes)
+    assert "333" not in " ".join(jaxsid.identify(Data(u=u, y=y), repair=False, **LAGGED).notes)
+
+
 def test_an_interrupted_search_keeps_its_best_and_resumes_exactly(tmp_path):
     data, path = systems.example("saturation"), tmp_path / "search.checkpoint"
     options = {"effort": "quick", "families": ["arx", "polynomial", "state-space"]}
@@ -175,6 +247,8 @@ def test_an_output_at_the_end_of_its_range_stays_there():
     predicted = jaxsid.simulate(front, 1.5 * fresh.u, "zeros")
     assert predicted.max() == pytest.approx(0.4)
     assert np.std(predicted - (1.5 * fresh.y).clip(None, 0.4)) < 0.03
+    free = jaxsid.identify(data, rails=False, **LAGGED)
+    assert not any("railed" in member.structure for member in free)
 
 
 def test_direct_false_bars_the_present_input_from_given_lags():
@@ -187,6 +261,8 @@ def test_direct_false_bars_the_present_input_from_given_lags():
 def test_a_state_space_start_without_kinks_can_grow():
     data = systems.example("duffing", 200)
     start = jaxsid.state_space(data, order=2, hidden=2)
-    larger = states.grown(start, 4, np.random.default_rng(0))
+    larger = built_in("state-space")[-1].grow(
+        start, scope_of(data, None, "free", None, None), np.random.default_rng(0)
+    )
     assert larger.parameter_count > start.parameter_count
     np.testing.assert_allclose(*(jaxsid.predict(model, data) for model in (larger, start)))

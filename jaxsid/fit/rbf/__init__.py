@@ -1,9 +1,8 @@
-"""Pareto sets of RBF networks: the fit, and the fixed-shape search beneath it."""
+"""RBF networks: greedy selection, and the fixed-shape search beneath `fit_pareto_rbf`."""
 
-from jaxsid.fit.rbf.front import KONDO, fit_pareto_rbf
 from jaxsid.fit.rbf.greedy import greedy_rbf_path
 from jaxsid.fit.rbf.problem import Problem, make_problem
-from jaxsid.fit.rbf.search import Population, Search, kondo_objectives, search_centres
+from jaxsid.fit.rbf.search import KONDO, Population, Search, kondo_objectives, search_centres
 from jaxsid.fit.rbf.solvers import UNDX, Ridge
 
 __all__ = [
@@ -13,7 +12,6 @@ __all__ = [
     "Problem",
     "Ridge",
     "Search",
-    "fit_pareto_rbf",
     "greedy_rbf_path",
     "kondo_objectives",
     "make_problem",

@@ -1,6 +1,6 @@
 """Greedy forward selection of centres."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -12,9 +12,12 @@ from jaxtyping import Array, Float, Int
 from jaxsid.cells.rbf import RBF
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import bucket, host_generator, kernel, pad_axis, to_numpy
+from jaxsid.fit.family import Family
+from jaxsid.fit.mlp import network_lags
 from jaxsid.fit.rbf.problem import Problem
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.rbf.solvers import Ridge
+from jaxsid.fit.scope import Scope
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
@@ -23,6 +26,7 @@ from jaxsid.records.lags import Regressors
 from jaxsid.solvers.forward import forward_select
 
 _PATH_ROWS, _PATH_CANDIDATES = 8192, 256
+_WIDTHS, _SIZES = (1.0, 2.0, 0.5), (4, 8, 16)
 
 
 def greedy_order(problem: Problem, steps: int) -> Int[Array, " steps"]:
@@ -58,9 +62,14 @@ def greedy_cells(
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), jax.vmap(path)(ridges))
 
 
-def unstacked(cells: RBF, index: int) -> RBF:
-    """One cell of a stack, without padding and without a linear part that is all zero."""
-    cell = jax.tree.map(lambda leaf: leaf[index], cells).trimmed()[0]
+def each_cell(cells: RBF, indices: Iterable[int]) -> list[RBF]:
+    """Those cells of a stack. Left padded, networks of every size share one compiled program."""
+    return [jax.tree.map(lambda leaf, index=index: leaf[index], cells) for index in indices]
+
+
+def unpadded(padded: Any) -> RBF:
+    """The cell without padding, and without a linear part that is all zero."""
+    cell = padded.trimmed()[0]
     return cell if np.any(cell.linear) else eqx.tree_at(lambda c: c.linear, cell, None)
 
 
@@ -95,4 +104,21 @@ def greedy_rbf_path(
     cells = eqx.tree_at(
         lambda c: (c.centres, c.widths, c.linear), cells, replace_fn=lambda a: a[..., : table.size]
     )
-    return [Model(unstacked(cells, index), table, scaling, info) for index in range(len(sizes))]
+    return [Model(unpadded(c), table, scaling, info) for c in each_cell(cells, range(len(sizes)))]
+
+
+def _structures(scope: Scope) -> list[tuple[float, int]]:
+    widths = _WIDTHS if scope.effort.wide else _WIDTHS[:1]
+    shared = network_lags(scope).reaches is None
+    return [(width, size) for size in _SIZES for width in widths if shared]
+
+
+def _path(width: float, data: Data, scope: Scope) -> list[Model]:
+    return greedy_rbf_path(data, network_lags(scope), width, _SIZES, scope.seed)
+
+
+def _start(structure: tuple[float, int], data: Data, scope: Scope) -> Model:
+    return scope.once(_path, structure[0], data)[_SIZES.index(structure[1])]
+
+
+FAMILIES = (Family("rbf", _structures, _start, fitted=True),)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -11,7 +10,6 @@ from jaxtyping import Array, Float
 from jaxsid.cells.rbf import RBF, gaussian_basis
 from jaxsid.core.precision import bucket, pad_axis
 from jaxsid.core.progress import Progress
-from jaxsid.fit.rbf.judging import Course, runs_away
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.solvers.least_squares import BLOCK_ROWS, Block, blocks, triangle
@@ -54,17 +52,3 @@ def refitted(
         bias[index], linear[index, :, : affine - 1] = solution[:, 0], solution[:, 1:affine]
         weights[index][:, used[index]] = solution[:, affine:]
     return eqx.tree_at(lambda c: (c.weights, c.bias, c.linear), cells, (weights, bias, linear))
-
-
-def safer(
-    cells: RBF, before: np.ndarray, others: RBF, frame: Model, whole: Course, spread: np.ndarray
-) -> tuple[RBF, np.ndarray]:
-    """Each refitted cell unless it runs worse on the data than before, and the errors there."""
-    after = whole.errors(whole.residuals(frame, others), spread)
-    was_unstable, unstable = (runs_away(frame, c, len(whole.u)) for c in (cells, others))
-    better = (after <= 1.02 * before) & (was_unstable | ~unstable)
-
-    def pick(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        return np.where(better.reshape(-1, *[1] * (old.ndim - 1)), new, old)
-
-    return jax.tree.map(pick, cells, others), pick(before, after)

@@ -10,27 +10,14 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.precision import bucket, pad_axis, to_numpy
 from jaxsid.fit.rbf.problem import Problem, make_problem
 from jaxsid.model.scaling import Scaling
-from jaxsid.records.data import Data, Record
+from jaxsid.records.data import Data
+from jaxsid.records.excerpts import at_most
 from jaxsid.records.lags import Regressors
-from jaxsid.solvers.least_squares import blocks
+from jaxsid.solvers.least_squares import complete_rows
 
 # The ridges tried for the evidence, as multiples of the Gram matrix's largest eigenvalue.
 _RIDGES = np.logspace(-12, 1, 53)
-
-
-def excerpt(data: Data, rows: int, piece: int, lead: int) -> Data:
-    """About `rows` rows in unbroken pieces spread over the records, each with `lead` rows more."""
-    if len(data) - lead * len(data.records) <= rows:
-        return data
-    spans = [
-        (record, first, min(first + lead + piece, len(record.y)))
-        for record in data.records
-        for first in range(0, len(record.y) - lead, piece)
-    ]
-    wanted = np.ceil(rows / np.mean([end - first - lead for _, first, end in spans]))
-    chosen = np.unique(np.linspace(0, len(spans) - 1, int(wanted)).round().astype(int))
-    parts = [spans[index] for index in chosen]
-    return data.with_records([Record(u[first:end], y[first:end]) for (u, y), first, end in parts])
+_PIECES = 64
 
 
 class Rows(NamedTuple):
@@ -43,16 +30,12 @@ class Rows(NamedTuple):
     def of(data: Data, table: Regressors, scaling: Scaling, most: int) -> "Rows":
         """At most `most` rows. With many gaps, more of the records is read to find them."""
         for read in (most * 8**step for step in itertools.count()):
-            part = excerpt(data, read, max(most // 64, table.reach), table.reach)
-            kept = [
-                (x[weight > 0], y[weight > 0])
-                for x, y, weight in blocks(part, table, scaling, size=256)
-            ]
-            if part is data or sum(len(y) for _, y in kept) >= most // 4:
+            part = at_most(data, read + _PIECES * table.reach, _PIECES)
+            x, y = complete_rows(part, table, scaling)
+            if part is data or len(y) >= most // 4:
                 break
-        if sum(len(y) for _, y in kept) < 2:
+        if len(y) < 2:
             raise InputError("too few rows: fewer than 2 have all of their lagged samples present")
-        x, y = map(np.concatenate, zip(*kept, strict=True))
         thinned = np.linspace(0, len(x) - 1, min(len(x), most)).astype(int)
         return Rows(x[thinned], y[thinned])
 

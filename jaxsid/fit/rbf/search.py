@@ -1,6 +1,7 @@
 """NSGA-II over masks of candidate centres. Shapes are fixed, so whole searches `jit` and `vmap`."""
 
 from collections.abc import Callable
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,11 +20,32 @@ from jaxsid.core.progress import Progress, silent
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.variation import fingerprints
 from jaxsid.fit.rbf.evaluation import Evaluate
-from jaxsid.fit.rbf.greedy import greedy_order, unstacked
+from jaxsid.fit.rbf.greedy import each_cell, greedy_order, unpadded
 from jaxsid.fit.rbf.problem import Problem, slots_of
-from jaxsid.fit.rbf.solvers import Ridge
+from jaxsid.fit.rbf.solvers import UNDX, Ridge
 
 OBJECTIVE_NAMES = ("centres", "log MSE", "weight sum")
+
+# `fit_pareto_rbf(data, lags, width=σ, generations=5, **KONDO)` is the paper's configuration.
+KONDO = MappingProxyType(
+    {
+        "population": 50,
+        "candidates": None,
+        "max_centres": None,
+        "solver": UNDX(),
+        "rank": evolve.fonseca_rank,
+        "crossover_rate": 0.7,
+        "mutation_rate": 0.1,
+        "greedy": False,
+        "density": 0.5,
+        "spares": 0.0,
+        "ridge": 0.0,
+        "linear": False,
+        "scale": False,
+        "validation": 0,
+        "repair": False,
+    }
+)
 
 
 def kondo_objectives(cell: RBF, mse: Float[Array, " outputs"], args: Any) -> Float[Array, " 3"]:
@@ -96,7 +118,7 @@ class Population(NamedTuple):
 
     def cell(self, problem: Problem, index: int) -> RBF:
         """One individual's cell without padding, for `Model(cell, lags)`. Not traceable."""
-        return unstacked(self.cells(problem), index)
+        return unpadded(*each_cell(self.cells(problem), [index]))
 
 
 @kernel

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 import warnings
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -11,9 +12,11 @@ import pytest
 import jaxsid
 from jaxsid import Data, InputError, Lags
 from jaxsid.fit import rbf
-from jaxsid.fit.rbf.judging import Course, frame_of, risk, runs_away
 from jaxsid.fit.rbf.rows import Rows
-from jaxsid.fit.rbf.structures import lag_choices
+from jaxsid.fit.scope import scope_of
+from jaxsid.search.rbf_tuning import tables_for
+from jaxsid.search.stability import Stress
+from jaxsid.search.stacks import stack_errors
 
 QUICK = {"population": 16, "generations": 3, "candidates": 64, "max_centres": 14}
 FIXED = {"width": 1.5, "ridge": 1e-4, "linear": True} | QUICK
@@ -81,10 +84,10 @@ def test_errors_on_validation_records_are_the_members_scores():
 def test_k_step_errors_of_a_stack_are_those_of_predict(front):
     data, model = plant(2, 60).merge(plant(3, 60)), front.best
     stack = jax.tree.map(lambda leaf: leaf[None], model.cell)
-    course = Course.of(data, 1, 3, 1000, "")
-    residuals = course.residuals(frame_of(model.regressors, model.scaling), stack)[0, :, 0]
-    expected = (np.array(jaxsid.predict(model, data, 3)) - data.y) / model.scaling.y_scale
-    np.testing.assert_allclose(residuals.reshape(2, 60)[:, 3:], expected[:, 3:], atol=1e-9)
+    scope = scope_of(data, LAGS, 3, 1, None)
+    residuals = stack_errors(model, stack, data, scope)[0, :, 0]
+    expected = (np.array(jaxsid.predict(model, data, 3)) - data.y) / scope.spread
+    np.testing.assert_allclose(residuals.reshape(2, 59), expected[:, 1:], atol=1e-9)
 
 
 def test_defaults_find_a_long_dead_time_across_records_with_gaps():
@@ -99,7 +102,7 @@ def test_defaults_find_a_long_dead_time_across_records_with_gaps():
 def test_chosen_lags_keep_to_the_warm_up_and_take_the_present_input_only_if_asked():
     data = plant(0, delay=0)
     for direct in (False, True):
-        tables = [c.regressors(1, 1) for c in lag_choices(data, jaxsid.Scaling.of(data), 5, direct)]
+        tables = tables_for(scope_of(data, None, "free", 5, direct))
         assert min(table.u.lag.min() for table in tables) == (0 if direct else 1)
         assert max(table.reach for table in tables) == 5
 
@@ -108,8 +111,8 @@ def test_an_input_that_the_chosen_lags_leave_out_is_named():
     data = plant(0)
     data = Data(u=np.column_stack([data.u, np.full(len(data), 5.0)]), y=data.y)
     with pytest.warns(jaxsid.DataWarning, match="'u2' is constant"):
-        choices = lag_choices(data, jaxsid.Scaling.of(data), 5, False)
-    assert not any(1 in lags.regressors(2, 1).u.channel for lags in choices)
+        tables = tables_for(scope_of(data, None, "free", 5, False))
+    assert not any(1 in table.u.channel for table in tables)
 
 
 def test_two_outputs_and_no_input():
@@ -138,13 +141,11 @@ def test_best_stays_bounded_on_a_double_integrator():
     assert error(jaxsid.fit_pareto_rbf(data, lags, **QUICK), fresh) < 2
 
 
-def test_unstable_and_drifting_networks_are_passed_over(front):
-    model = front.best
-    stack = jax.tree.map(lambda leaf: np.stack([leaf] * 3), model.cell)
-    stack.linear[:, 0, 0] = 1.0, -1.05, 0.5
-    unstable = runs_away(model, stack, 100)
-    assert unstable.tolist() == [False, True, False]
-    assert risk(np.array([0.1, 0.2, 0.3]), np.array([5, 0.2, 0.3]), unstable).argmin() == 2
+def test_unstable_and_drifting_networks_fail_the_stress_test(front):
+    stress, model = Stress.of(scope_of(plant(0), LAGS, "free", None, None), []), front[0]
+    for pole, passes in ((1.0, False), (-1.05, False), (0.5, True)):
+        cell = replace(model.cell, linear=np.array([[pole, 0.5]]))
+        assert stress.passes(model.replaced(cell=cell)) == passes
 
 
 def narendra(seed, rows):
@@ -181,7 +182,7 @@ def test_the_papers_configuration():
 def test_the_same_seed_gives_the_same_set_in_a_new_process_on_a_mesh(front):
     script = (
         "import jax, numpy as np, jaxsid\n"
-        "from tests.fit.test_rbf import FIXED, LAGS, plant\n"
+        "from tests.search.test_pareto_rbf import FIXED, LAGS, plant\n"
         "mesh = jax.sharding.Mesh(np.array(jax.devices()), ('population',))\n"
         "found = jaxsid.fit_pareto_rbf(plant(0), LAGS, mesh=mesh, **FIXED)\n"
         "print(mesh.size, *found.errors)"

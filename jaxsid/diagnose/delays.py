@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from jaxsid.fit.polynomial import fit_polynomial
+from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags
 from jaxsid.solvers.arx_losses import ArxLosses
+from jaxsid.solvers.least_squares import complete_rows
 
 _LONGEST_DELAY, _MOST_COLUMNS = 100, 1000
 _WINDOW, _ORDER = 5, 4
@@ -73,7 +74,17 @@ def _acting_in_products(
     spans = [
         range(first[i], first[i] + count) if i in first else () for i in range(len(data.inputs))
     ]
-    model = fit_polynomial(
-        data, Lags(na=min(order, count), u=spans), degree=2, refine=False, centre=True
-    )
-    return {index: lag for index, lag in doubtful.items() if index in model.regressors.u.channel}
+    table = Lags(na=min(order, count), u=spans).regressors(len(data.inputs), len(data.outputs))
+    x, y = complete_rows(data, table, Scaling.of(data))
+    x = np.column_stack([x, np.ones(len(x))])
+    owners = np.concatenate([np.full(len(table.y.lag), -1), table.u.channel, [-1]])
+    known = x[:, ~np.isin(owners, list(doubtful))]
+    errors = y - known @ np.linalg.lstsq(known, y)[0]
+
+    def acts(index: int) -> bool:
+        """Whether one of its products follows the errors better than luck allows the best one."""
+        terms = np.hstack([column[:, None] * errors for column in x[:, owners == index].T])
+        scores = (x.T @ terms) ** 2 / (x.T**2 @ terms**2 + 1e-300)
+        return bool(scores.max() > np.log(len(x) + 1) + 2 * np.log(scores.size))
+
+    return {index: lag for index, lag in doubtful.items() if acts(index)}

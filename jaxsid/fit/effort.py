@@ -10,22 +10,31 @@ from jaxsid.records.data import Data
 
 
 @dataclass(frozen=True)
-class Round:
+class Rung:
     """`steps` Levenberg-Marquardt steps on at most `rows` rows, cut into chunks of `chunk`.
 
-    `decay` is the weight decay times the number of rows. It falls from round to round, so each
+    `decay` is the weight decay times the number of rows. It falls from rung to rung, so each
     candidate passes from smooth to flexible, and validation picks the point on that path.
+    `correlation` is how many rows say as much as one usually does, which raises the decay.
     """
 
     steps: int
     decay: float
     chunk: int | None
     rows: int
+    correlation: float = 1.0
 
 
 @dataclass(frozen=True)
 class Effort:
-    rounds: tuple[Round, ...]
+    """`work` is shared among the `rungs`, in the units of `step_work`.
+
+    A family offers `starts` random starts of a structure and, if `wide`, all of its structures.
+    Of a family whose starts are already fitted, `shortlist` go on to training. Unless families are
+    named, those that are `skipped` are left out.
+    """
+
+    rungs: tuple[Rung, ...]
     work: float
     folds: int
     starts: int
@@ -34,11 +43,13 @@ class Effort:
     refit_steps: int
     refit_rows: int
     wide: bool
+    shortlist: int
+    skipped: tuple[str, ...] = ()
 
 
 EFFORTS = {
     "quick": Effort(
-        (Round(10, 20, 128, 3000), Round(12, 2, None, 3000), Round(25, 0.2, None, 6000)),
+        (Rung(10, 20, 128, 3000), Rung(12, 2, None, 3000), Rung(25, 0.2, None, 6000)),
         work=3e6,
         folds=3,
         starts=1,
@@ -47,15 +58,17 @@ EFFORTS = {
         refit_steps=6,
         refit_rows=30_000,
         wide=False,
+        shortlist=3,
+        skipped=("rbf", "mlp", "rmlp"),
     ),
     "normal": Effort(
         (
-            Round(12, 30, 128, 4000),
-            Round(15, 8, 512, 4000),
-            Round(20, 2, None, 6000),
-            Round(30, 0.5, None, 8000),
-            Round(45, 0.1, None, 12_000),
-            Round(60, 0.02, None, 20_000),
+            Rung(12, 30, 128, 4000),
+            Rung(15, 8, 512, 4000),
+            Rung(20, 2, None, 6000),
+            Rung(30, 0.5, None, 8000),
+            Rung(45, 0.1, None, 12_000),
+            Rung(60, 0.02, None, 20_000),
         ),
         work=45e6,
         folds=4,
@@ -65,16 +78,17 @@ EFFORTS = {
         refit_steps=12,
         refit_rows=100_000,
         wide=True,
+        shortlist=5,
     ),
     "thorough": Effort(
         (
-            Round(20, 30, 128, 6000),
-            Round(25, 8, 512, 6000),
-            Round(40, 2, None, 8000),
-            Round(60, 0.5, None, 12_000),
-            Round(100, 0.1, None, 20_000),
-            Round(150, 0.02, None, 30_000),
-            Round(200, 0.005, None, 60_000),
+            Rung(20, 30, 128, 6000),
+            Rung(25, 8, 512, 6000),
+            Rung(40, 2, None, 8000),
+            Rung(60, 0.5, None, 12_000),
+            Rung(100, 0.1, None, 20_000),
+            Rung(150, 0.02, None, 30_000),
+            Rung(200, 0.005, None, 60_000),
         ),
         work=400e6,
         folds=8,
@@ -84,6 +98,7 @@ EFFORTS = {
         refit_steps=25,
         refit_rows=300_000,
         wide=True,
+        shortlist=16,
     ),
 }
 

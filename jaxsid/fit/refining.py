@@ -1,0 +1,89 @@
+"""One rung of training for one model: a pure function, so that its result can be stored."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsid.fit.effort import Rung
+from jaxsid.fit.scope import Scope
+from jaxsid.model.single import Model
+from jaxsid.records.data import Data
+from jaxsid.records.excerpts import at_most
+from jaxsid.solvers import levenberg
+from jaxsid.solvers.gauss_newton import Cost
+from jaxsid.solvers.objective import Objective
+from jaxsid.solvers.observer import Observer
+
+_TOLERANCE, _OBSERVER_STEPS = 2e-5, 3
+# A compiled loop cannot be interrupted, so it takes this many steps at a time.
+_FUSED_STEPS = 20
+_STATE_DECAY, _PINNED = 5.0, 1e12
+# Up to this horizon, training one step ahead serves.
+_SHORT_HORIZON = 3
+
+
+class Refined(NamedTuple):
+    """`states` are the chunks' estimated initial states, and `value` the cost reached."""
+
+    model: Model
+    states: Any
+    moments: Any
+    value: float
+
+
+def refine(
+    model: Model,
+    data: Data,
+    rung: Rung,
+    scope: Scope,
+    anchor: Model | None = None,
+    stiffness: Callable[[Any], Any] | None = None,
+    states: Any = None,
+    stop: threading.Event | None = None,
+) -> Refined:
+    """Train on the outputs' log errors, with weight decay towards `anchor`.
+
+    Any `states` come from a rung on the same chunks.
+    """
+    data = at_most(data, rung.rows)
+    free = bool(scope.delays) and (scope.horizon == "free" or scope.horizon > _SHORT_HORIZON)
+    capacity = min(len(scope.data), scope.effort.refit_rows * 5 // 4) * 9 // 8
+    objective = Objective(
+        model,
+        data,
+        "free" if free else 1,
+        warmup=model.reach + min(scope.warmup - model.reach, 20) * bool(model.cell.hidden_size),
+        estimated=model.cell.estimates_state,
+        chunk=rung.chunk and max(rung.chunk, len(data) // (15 if capacity < 8000 else 120)),
+        capacity=capacity,
+        fuse=True,
+    )
+    outputs, point = np.ones(len(model.outputs)), objective.point(model)
+    if states is None or not objective.recursion.estimated:
+        unweighted = Cost(outputs, 0 * objective.decayed, logarithmic=True)
+        (point,) = levenberg.settle_states(objective.one_step(), unweighted, [point])
+    else:
+        point = point._replace(starts=states)
+    pulls = objective.flat(stiffness(objective.template.cell)) if stiffness else objective.decayed
+    independent = len(data) / rung.correlation
+    cost = Cost(
+        outputs,
+        rung.decay / independent * pulls,
+        logarithmic=True,
+        anchor=objective.point(anchor or model)._replace(starts=point.starts),
+        # A free state for every short chunk would fit the errors, with unstable modes if need be.
+        state_decay=_PINNED if rung.chunk and free else _STATE_DECAY / independent,
+    )
+    (attempt,) = levenberg.begin(objective, cost, [point])
+    burst = _FUSED_STEPS if objective.fused else 1
+    for done in range(0, rung.steps, burst):
+        if not attempt.active or (stop is not None and stop.is_set()):
+            break
+        steps = min(burst, rung.steps - done)
+        (attempt,) = levenberg.advance(objective, cost, [attempt], steps, tolerance=_TOLERANCE)
+    trained, moments = objective.model(attempt.point), attempt.sums.moments
+    observer = Observer(trained, data, capacity, fuse=True)
+    trained = observer.attach(trained, moments, _OBSERVER_STEPS * free)
+    return Refined(trained, attempt.point.starts, moments, float(attempt.value))

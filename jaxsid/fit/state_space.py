@@ -1,0 +1,186 @@
+"""State-space families: linear models, and five forms of network that start from them."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsid.cells.mlp import Layer
+from jaxsid.cells.state_space import StateSpace
+from jaxsid.core.errors import InputError
+from jaxsid.fit.effort import Rung
+from jaxsid.fit.family import Family
+from jaxsid.fit.mlp import UNITS, affordable_units, kinks
+from jaxsid.fit.networks import with_more_units
+from jaxsid.fit.refining import Refined, refine
+from jaxsid.fit.scope import Scope
+from jaxsid.model.info import Info
+from jaxsid.model.prediction import record_errors
+from jaxsid.model.scaling import Scaling
+from jaxsid.model.single import Model
+from jaxsid.records.data import Data
+from jaxsid.records.excerpts import at_most
+from jaxsid.solvers.observer import state_statistics
+from jaxsid.solvers.subspace import depths, stabilised, subspace, whitened
+
+_FORMS = "general", "integrating", "affine", "wiener", "hammerstein"
+# Models are padded to these sizes, so that few programs are compiled.
+_ORDERS = 4, 6, 8, 12, 16
+_POLISH, _SAFE_POLE = Rung(steps=8, decay=0, chunk=256, rows=4000), 0.99
+# A plant may integrate if the record spans no more than this many of its time constants.
+_TIME_CONSTANTS = 8
+_STEEPNESS, _LINEAR_STIFFNESS = (1.0, 0.5, 2.0), 10.0
+
+
+def _linear_structures(scope: Scope) -> list[tuple[int, bool]]:
+    """The order, and whether the inputs enter a little before their delays."""
+    outputs, effort = len(scope.data.outputs), scope.effort
+    if scope.given is not None and scope.given.reaches is not None:
+        return []
+    if not effort.wide:
+        ladder = [1, 2, 4] if outputs <= 2 else [4, min(outputs + 2, 8)]
+    elif outputs == 1:
+        ladder = [1, 2, 3, 4, 6] + [5, 8] * (effort.starts > 3)
+    else:
+        ladder = [2, 4, outputs, outputs + 2, 2 * outputs, 8 if outputs > 2 else 3 * outputs]
+    most = np.clip(len(scope.data) // (12 * (outputs + len(scope.delays))), 1, _ORDERS[-1])
+    hedged = effort.wide and outputs <= 2 and len(scope.distinct([(0, 1, False), (0, 1, True)])) > 1
+    return [
+        (order, early)
+        for order in sorted({min(order, int(most)) for order in ladder})
+        for early in ((False, True) if hedged and order > 2 else (False,))
+        if scope.lags(0, 1, early).reach < scope.warmup
+    ]
+
+
+def _linear(structure: tuple[int, bool], data: Data, scope: Scope) -> Model:
+    """The best of a few subspace fits, briefly trained, with states of unit variance."""
+    order, early = structure
+    table = scope.lags(0, 1, early)._replace(reaches=None)
+    scaling, info, sample = Scaling.of(data), Info.of(data), at_most(data, 3 * _POLISH.rows)
+    padded = next(size for size in _ORDERS if size >= order)
+
+    def polished(cell: StateSpace, rung: Rung = _POLISH) -> Refined:
+        return refine(Model(cell, table, scaling, info), data, rung, scope)
+
+    @np.errstate(all="ignore")
+    def error(result: Refined) -> float:
+        errors = record_errors(result.model, sample, scope.horizon, scope.warmup)
+        return np.log(np.nanmean(errors**2, axis=0) + 1e-300).sum()
+
+    tried = depths(sample, order)[:: 1 if scope.effort.wide else 2]
+    cells = [subspace(sample, table.u, scaling, depth).realise(order) for depth in tried]
+    result = min((polished(cell.resized(padded, 0)) for cell in cells), key=error)
+    cell = _cell(result.model)
+    weights = cell.linear.weights.copy()
+    if np.abs(np.linalg.eigvals(weights[:padded, :padded])).max() > 1:
+        # Short chunks hide a slowly growing mode, from which no longer run recovers.
+        weights[:padded, :padded] = stabilised(weights[:padded, :padded], _SAFE_POLE)
+        stable = replace(cell, linear=Layer(weights, cell.linear.bias))
+        result = min(result, polished(stable, replace(_POLISH, chunk=None)), key=error)
+    if not np.isfinite(result.value + result.moments.sum()):
+        return result.model
+    mean, *squares = state_statistics(result.moments)
+    leading = mean[:order], *(square[:order, :order] for square in squares)
+    cell = whitened(_cell(result.model).resized(order, 0), *leading)
+    return result.model.replaced(cell=cell.resized(padded, 0))
+
+
+def _network_structures(form: str, scope: Scope) -> list[tuple[tuple[int, bool], int]]:
+    """A linear structure, and the number of a random start."""
+    if form not in _FORMS[:2] and not (scope.effort.wide and scope.delays):
+        return []
+    # Nets on one side only have few minima, so a third of the starts does for them.
+    starts = range(0, scope.effort.starts, 3 if form in _FORMS[3:] else 1)
+    return [(linear, start) for start in starts for linear in _linear_structures(scope)]
+
+
+def _network(form: str, structure: tuple[tuple[int, bool], int], data: Data, scope: Scope) -> Model:
+    """The linear model, beside units whose output weights are zero."""
+    linear, start = structure
+    model = scope.once(_linear, linear, data)
+    cell = _cell(model).trimmed()[0]
+    order = cell.hidden_size
+    is_state = np.arange(len(cell.sees)) < order
+    if form == "integrating":
+        cell = _integrating(cell, len(data))
+    # Under feedback the input is nearly a function of the states, so no data tell their effects
+    # apart, and a net that sees both goes wrong as soon as the loop is disturbed.
+    if form == "affine" or (form == "integrating" and scope.diagnosis.feedback and order > 1):
+        cell = replace(cell, sees=cell.sees & is_state)
+    if form == "wiener":
+        cell = replace(cell, rates=cell.rates * (np.arange(len(cell.rates)) >= order))
+    if form == "hammerstein":
+        cell = replace(cell, sees=~is_state)
+    size, each = cell.parameter_count, cell.sees.sum() + 1 + np.count_nonzero(cell.rates)
+    most = UNITS // 2 if form in _FORMS[3:] or start % 3 == 1 else UNITS
+    units = affordable_units(scope, lambda units: size + units * each, most)
+    # Kinked starts blow up more often, which a lone start cannot afford.
+    kinked = kinks(start, units) & (scope.effort.starts > 1)
+    generator = scope.generator(3, start, _FORMS.index(form), *linear)
+    cell = with_more_units(cell, units, generator, _STEEPNESS[start % 3], kinked)
+    return model.replaced(cell=cell.resized(model.cell.hidden_size, UNITS))
+
+
+def _integrating(cell: StateSpace, rows: int) -> StateSpace:
+    """With the first state, the slowest, as a pure sum. A free pole ends a little off 1."""
+    order, weights = cell.hidden_size, cell.linear.weights.copy()
+    if abs(1 - np.linalg.eigvals(weights[:order, :order])).min() * rows > _TIME_CONSTANTS:
+        raise InputError("the plant does not integrate")
+    if order > 2 * (len(weights) - order) + 1:
+        raise InputError("spare states would drift too")
+    weights[:order, 0] = np.arange(order) == 0
+    # Fast output terms hardly show in free run, yet hide the speed from an observer.
+    weights[order:, order:] = 0
+    sees, rates = np.arange(len(cell.sees)) > 0, cell.rates * (np.arange(len(weights)) < order)
+    return replace(cell, linear=Layer(weights, cell.linear.bias), sees=sees, rates=rates)
+
+
+def _grow(model: Model, scope: Scope, generator: np.random.Generator) -> Model | None:
+    """The same function with twice the units."""
+    cell = _cell(model)
+    bare, units = cell.trimmed()[0], 2 * len(cell.units.bias)
+    if units > scope.effort.most_units:
+        return None
+    repeated = None if bare.kinks is None else np.resize(bare.kinks, units)
+    larger = with_more_units(bare, units - len(bare.units.bias), generator, kinks=repeated)
+    return model.replaced(cell=larger.resized(cell.hidden_size, units))
+
+
+def _stiffness(cell: StateSpace) -> Any:
+    """Left free, the linear part turns unstable for the net to cancel, and the model blows up
+    wherever the net saturates.
+    """
+    stiffness = jax.tree.map(lambda mask, leaf: mask * np.ones(leaf.shape), cell.decayed(), cell)
+    stiffness.linear.weights[:] = (
+        _LINEAR_STIFFNESS / np.where(cell.rates, cell.rates, 1)[:, None] ** 2
+    )
+    return stiffness
+
+
+def _cell(model: Model) -> StateSpace:
+    assert isinstance(model.cell, StateSpace)
+    return model.cell
+
+
+FAMILIES = (
+    Family(
+        "state-space",
+        _linear_structures,
+        lambda structure, data, scope: scope.once(_linear, structure, data),
+        fitted=True,
+        linear=True,
+    ),
+    *(
+        Family(
+            f"state-space {form}",
+            functools.partial(_network_structures, form),
+            functools.partial(_network, form),
+            _grow,
+            stiffness=_stiffness,
+        )
+        for form in _FORMS
+    ),
+)

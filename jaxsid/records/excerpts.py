@@ -1,0 +1,25 @@
+"""Bounded samples of long records."""
+
+import numpy as np
+
+from jaxsid.records.data import Data, Record
+
+
+def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
+    """About `rows` rows at most, as that many unbroken `pieces` from all over the data."""
+    if len(data) <= 1.25 * rows:
+        return data
+    length = rows // pieces
+    lengths = np.array([len(record.y) for record in data.records])
+    counts = -(-np.maximum(lengths - length // 2, 1) // length)
+    ends, total = np.cumsum(counts), int(counts.sum())
+    count = min(total, round(rows * total / np.minimum(lengths, counts * length).sum()))
+    places = ((np.arange(count) + 0.5) * total / count).astype(int)
+    owners = np.searchsorted(ends, places, side="right")
+    firsts = (places - (ends - counts)[owners]) * length
+    return data.with_records(
+        [
+            Record(*(signal[first : first + length] for signal in data.records[owner]))
+            for owner, first in zip(owners, firsts, strict=True)
+        ]
+    )

@@ -1,0 +1,52 @@
+"""Every threshold of the search, each with its reason. Budgets are in `fit/effort.py`."""
+
+# Folds. Up to this many rows every row is held out once; longer records afford one split.
+SHORT_ROWS, HELD_OUT = 2500, ((0.375, 0.5), (0.875, 1.0))
+# More rows than these change no decision.
+SCREENING_ROWS, HELD_OUT_ROWS = 12_000, 20_000
+# Hundreds of RBF networks run on this many.
+STACK_ROWS = 4096
+FEWEST_SAMPLES = 30
+
+# Errors below this part of an output's spread are rounding, and count as equal.
+EXACT = 1e-6
+# A fold's error counts as this at most, so that one failed fold is not fatal.
+FAILED = 1.5
+# The training error's weight in the score. A fold that lacks a rare event punishes the very models
+# that could learn it from all rows.
+TRAINING_WEIGHT = 0.4
+
+# The rungs suit errors that stay correlated for this many samples. Slower ones, up to this many
+# times slower, get more decay and, from the third number on, longer runs.
+USUAL_CORRELATION, MOST_CORRELATION, SLOW = 5, 20, 4
+# Settling the initial states and the observer costs about this many steps a rung.
+OVERHEAD_STEPS = 6
+# A candidate stops after this many rungs in which its score did not fall below this ratio.
+PATIENCE, PROGRESS = 2, 0.998
+# The share that goes on from a rung, and how far behind the leader a candidate may be.
+KEPT, BEHIND = 0.6, 3.0
+# Scores say little across families until this rung, so the leader of each goes on.
+FIRST_FAIR_RUNG = 2
+# From this rung on, the two leaders grow if they have this many rows for each parameter.
+FIRST_GROWTH_RUNG, ROWS_PER_PARAMETER = 3, 15
+
+# A model gives way only to one whose error is below this ratio, and which shows this many
+# standard errors of evidence that it knows something more.
+GAIN, EVIDENCE = 0.995, 4.0
+# The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
+ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
+# A member of the front beats the next smaller one by this ratio.
+WORTHWHILE = 0.97
+
+# The stress test stretches the inputs by this much, for this many samples, since slow growth does
+# not show within a short record. Blowing up is leaving the outputs' range by this many widths.
+STRETCH, STRESS_ROWS, BLOW_UP = 1.35, 4096, 5.0
+# A linear model with less error than this vouches for an integrator, up to this many widths.
+CREDIBLE, DRIFT = 0.7, 300.0
+
+# An ensemble takes at most this many of each fold's models, within this ratio of the best score.
+MOST_PER_FOLD, CLOSE = 8, 1.5
+# Of at least this many members, those go that stray this far, against the median member.
+QUORUM, DISSENT = 5, 1.25
+# A refit may lose this much, in log error on all rows, before the fold's model is kept instead.
+REFIT_SLACK = 0.05

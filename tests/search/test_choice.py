@@ -1,0 +1,50 @@
+"""The rule of choice, on errors whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from jaxsid.search.candidates import overall
+from jaxsid.search.choice import beats, evidence
+
+ROWS = 1500
+
+
+def slow(generator, pole):
+    return lfilter([np.sqrt(1 - pole**2)], [1, -pole], generator.normal(size=ROWS))
+
+
+def test_a_difference_counts_only_beyond_its_noise():
+    noise, missed = np.random.default_rng(0).normal(size=(2, ROWS, 1))
+    assert not beats(noise, noise + 0.05 * missed)
+    assert beats(noise, noise + 0.25 * missed)
+    assert not beats(noise + 0.25 * missed, noise)
+
+
+@pytest.mark.parametrize("pole", [0, 0.9, 0.997])
+def test_the_evidence_against_a_true_model_is_standard_normal_under_any_drift(pole):
+    found = []
+    for generator in map(np.random.default_rng, range(200)):
+        errors = slow(generator, pole) + 0.1 * generator.normal(size=ROWS)
+        found.append(evidence(errors + slow(generator, 0.99), errors))
+    assert abs(np.mean(found)) < 0.25 and 0.8 < np.std(found) < 1.2
+
+
+def test_a_rival_that_follows_the_drift_by_luck_does_not_win_but_a_true_one_does():
+    lucky = 0
+    for generator in map(np.random.default_rng, range(100)):
+        drift = (slow(generator, 0.997) + 0.05 * generator.normal(size=ROWS))[:, None]
+        rival = drift + 0.5 * slow(generator, 0.997)[:, None]
+        lucky += overall(rival) < 0.95 * overall(drift)
+        assert not beats(rival, drift)
+        wrong = drift + 0.5 * slow(generator, 0.9)[:, None]
+        assert beats(drift, wrong) == (overall(drift) < 0.995 * overall(wrong))
+    assert lucky > 10
+
+
+def test_jumps_between_held_out_blocks_hide_no_evidence():
+    generator = np.random.default_rng(0)
+    noise, missed = generator.normal(size=(2, ROWS))
+    levels = np.repeat(100 * generator.normal(size=(2, 10)), ROWS // 10, axis=1)
+    rival = np.where(np.arange(ROWS) % (ROWS // 10) < 10, np.nan, noise + levels[0])
+    assert evidence(rival, rival + 0.3 * missed + levels[1]) > 6
