@@ -1,7 +1,10 @@
 """ARX models by least squares."""
 
+from typing import Any
+
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Float
 
 from jaxsid.cells.linear import Linear
 from jaxsid.fit.checks import regressors_for
@@ -12,6 +15,7 @@ from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.least_squares import check_rows
 from jaxsid.solvers.regression import Regression, Rows
+from jaxsid.solvers.solution import Solution
 from jaxsid.solvers.terms import candidate_terms
 
 
@@ -34,16 +38,33 @@ def fit_arx(
 def least_squares_arx(
     data: Data, table: Regressors, intercept: bool = True, mesh: Mesh | None = None
 ) -> Model:
-    scaling = Scaling.of(data, centre=intercept)
-    terms = candidate_terms(table.size, 1)
+    return arx_solution(data, table, intercept, mesh).model
+
+
+def arx_solution(
+    data: Data, table: Regressors, intercept: bool = True, mesh: Mesh | None = None
+) -> Solution:
+    """Each output's parameters are its constant and then its weights; its state is a regression."""
+    scaling, terms = Scaling.of(data, centre=intercept), candidate_terms(table.size, 1)
     outputs = len(data.outputs)
     used = np.column_stack([np.full(outputs, bool(intercept)), table.allowed(outputs)])
-    solution = np.zeros(used.shape)
+    regressions, values = [], []
     for rows in Rows.grouped(data, table, scaling, mesh):
         regression = Regression(rows, terms)
-        subsets = [(output, np.flatnonzero(used[output]).tolist()) for output in rows.outputs]
+        subsets = [(output, np.flatnonzero(used[output])) for output in rows.outputs]
         check_rows(regression.count, max(len(columns) for _, columns in subsets))
-        for (output, columns), values in zip(subsets, regression.solve(subsets), strict=True):
-            solution[output, columns] = values
-    cell = Linear(solution[:, 1:], solution[:, 0], bool(intercept))
-    return Model(cell, table, scaling, Info.of(data))
+        regressions += [regression] * len(subsets)
+        values += regression.solve(subsets)
+    xp = regressions[0].xp
+    # A barred column takes the zero that leads the values.
+    places = np.cumsum(used).reshape(used.shape) * used
+    weights = xp.concatenate([xp.zeros(1), *values])[places]
+
+    def information() -> Float[Any, "outputs parameters parameters"]:
+        columns = np.where(used, np.arange(len(terms)), -1)
+        return xp.stack(
+            [r.information(j, columns[j], weights[j]) for j, r in enumerate(regressions)]
+        )
+
+    cell = Linear(weights[:, 1:], weights[:, 0], bool(intercept))
+    return Solution(Model(cell, table, scaling, Info.of(data)), regressions, information)

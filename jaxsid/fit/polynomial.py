@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import traced
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.noise import Errors, extended_least_squares
 from jaxsid.fit.term_search import Choice, Criterion, TermSearch, better, penalty
@@ -53,7 +54,10 @@ def fit_polynomial(
     if terms is None and ratio is None:
         criterion = criterion or "ebic"
     centre = centre if intercept else False
-    job = TermSearch(data, table, degree, centre, intercept, noise_lags, mesh)
+    if traced(data) and (terms is None or noise_lags):
+        raise InputError("under jit or vmap, fit_polynomial needs terms, and takes no noise_lags")
+    places = max(count or 0 for count in counts) * traced(data)
+    job = TermSearch(data, table, degree, centre, intercept, noise_lags, mesh, places)
 
     def stop(search: Stepwise) -> Stop:
         rows, candidates = search.regression.count, int(search.allowed.sum())
@@ -63,10 +67,10 @@ def fit_polynomial(
         return Stop(count, ratio, criterion and penalty(criterion, rows, candidates))
 
     def fit(errors: Errors | None = None) -> Model:
-        return job.models([job.choose(stop, refine, criterion or "ebic", errors)])[0]
+        return job.solution(stop, refine, criterion or "ebic", errors).model
 
     if not noise_lags:
-        return fit().trimmed()
+        return fit() if places else fit().trimmed()
     price = penalty(criterion or "ebic", len(data), len(job.candidates))
     model = extended_least_squares(fit(), data, fit, price).trimmed()
     longest = max(len(record.y) for record in data.records)
@@ -89,7 +93,7 @@ def polynomial_path(
         for size, found in options.items():
             choices = [Choice(s, s.select(Stop(size), start=subset)) for s, subset in choices]
             found.append(choices)
-    return job.models([better(options[size], "ebic") for size in sizes])
+    return [each.model for each in job.solutions([better(options[n], "ebic") for n in sizes])]
 
 
 def _term_counts(terms: Any, outputs: int) -> list[int | None]:

@@ -50,4 +50,9 @@ def unbatched(function: Callable[..., T]) -> Callable[..., T]:
 
     A batched call waits for XLA's own threads, so several at once deadlock.
     """
-    return sequential_vmap(function) if jax.default_backend() == "cpu" else function
+
+    def call(*arrays: Any) -> T:
+        batchable = array_module(arrays) is np or jax.default_backend() != "cpu"
+        return (function if batchable else sequential_vmap(function))(*arrays)
+
+    return call

@@ -132,18 +132,18 @@ def solve(system: Equations, point: Point, damping: Any) -> tuple[Point, Float[A
 
 
 def solution(objective: Objective, cost: Cost, state: Any) -> Solution:
-    """What a solver's state has come to, by two more passes. Initial states are eliminated.
+    """What a solver's state has come to. Its information takes two more passes."""
 
-    Parameters that do not train, or have no effect, have rows of zeros.
-    """
-    losses = objective.sums(state.point).losses
-    sums = objective.sums(state.point, cost.emphasis(losses))
-    system = equations(sums, state.point, cost, objective.trainable, 0.0)
-    xp, felt = array_module(sums), system.metric > 0
-    matrix = system.matrix - _eliminated(system, slice(None), 0)[1][:, :-1]
-    variance = cost.emphasis(losses) @ losses / objective.passes.totals.sum()
-    information = xp.where(felt[:, None] & felt[None, :], matrix, 0) / variance
-    return Solution(objective.model(state.point), information, state)
+    def information() -> Float[Any, "parameters parameters"]:
+        losses = objective.sums(state.point).losses
+        sums = objective.sums(state.point, cost.emphasis(losses))
+        system = equations(sums, state.point, cost, objective.trainable, 0.0)
+        xp, felt = array_module(sums), system.metric > 0
+        matrix = system.matrix - _eliminated(system, slice(None), 0)[1][:, :-1]
+        variance = cost.emphasis(losses) @ losses / objective.passes.totals.sum()
+        return xp.where(felt[:, None] & felt[None, :], matrix, 0) / variance
+
+    return Solution(objective.model(state.point), state, information)
 
 
 def _eliminated(system: Equations, chunks: Any, damping: Any) -> tuple[Any, Any]:

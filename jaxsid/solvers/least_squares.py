@@ -16,10 +16,11 @@ from jaxtyping import Array, Float
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.core.precision import kernel, pad_axis
+from jaxsid.core.precision import array_module, kernel, pad_axis
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Regressors
+from jaxsid.solvers.control import unbatched
 
 Design = Callable[[Float[Array, "rows regressors"]], Float[Array, "rows features"]]
 
@@ -53,9 +54,13 @@ def blocks(
     """The one-step regression of the chosen outputs (default: all), `size` rows at a time.
 
     Records follow each other within a block. Regressors that reach none of these outputs are zero.
+    Traced records come as one block.
     """
     targets = list(range(len(data.outputs)) if outputs is None else outputs)
     needed = np.flatnonzero(table.allowed(len(data.outputs))[targets].any(axis=0)).tolist()
+    if array_module(data, scaling) is not np:
+        yield _traced_block(data, table, scaling, targets, needed)
+        return
     # Signals are stacked outputs first; a target is a tap at lag 0.
     lags = [*table.y.lag.tolist(), *table.u.lag.tolist()]
     channels = [*table.y.channel.tolist(), *(table.u.channel + len(data.outputs)).tolist()]
@@ -111,13 +116,14 @@ def triangle(
 def solve_triangle(
     factor: Float[np.ndarray, "all all"], features: int, columns: Any = None
 ) -> Float[np.ndarray, "columns targets"]:
-    """Coefficients of the chosen feature columns; of least norm if those are dependent."""
-    cutoff = 50 * float(np.finfo(factor.dtype).eps)
-    factor = factor.astype(float)
-    matrix = factor[:, :features] if columns is None else factor[:, :features][:, columns]
-    norms = np.linalg.norm(matrix, axis=0)
-    norms = np.where(norms > 0, norms, 1)
-    return np.linalg.lstsq(matrix / norms, factor[:, features:], rcond=cutoff)[0] / norms[:, None]
+    """Coefficients of the chosen feature columns; of least norm if dependent, and 0 for -1."""
+    xp, cutoff = array_module(factor), 50 * float(np.finfo(factor.dtype).eps)
+    factor, columns = factor.astype(float), np.arange(features) if columns is None else columns
+    matrix = xp.where(xp.asarray(columns)[None] >= 0, factor[:, columns], 0)
+    norms = xp.linalg.norm(matrix, axis=0, keepdims=True)
+    norms = xp.where(norms > 0, norms, 1)
+    solve = unbatched(lambda a, b: xp.linalg.lstsq(a, b, rcond=cutoff)[0])
+    return solve(matrix / norms, factor[:, features:]) / norms.T
 
 
 def check_mesh(mesh: Any) -> None:
@@ -125,8 +131,8 @@ def check_mesh(mesh: Any) -> None:
         raise InputError(f"mesh is a jax.sharding.Mesh, not {type(mesh).__name__}")
 
 
-def check_rows(rows: float, parameters: int) -> None:
-    if rows < parameters:
+def check_rows(rows: Any, parameters: int) -> None:
+    if array_module(rows) is np and rows < parameters:
         raise InputError(f"too few rows: {rows:g} complete ones for {parameters} parameters")
 
 
@@ -145,6 +151,21 @@ def _as_block(buffer: np.ndarray, filled: int, regressors: int) -> Block:
     return Block(buffer[:regressors].T, buffer[regressors:].T, weight)
 
 
+def _traced_block(
+    data: Data, table: Regressors, scaling: Scaling, targets: list[int], needed: list[int]
+) -> Block:
+    parts, is_needed = [], np.isin(np.arange(table.size), needed)
+    for u, y in data.records:
+        u, y = scaling.scale_u(jnp.asarray(u)), scaling.scale_y(jnp.asarray(y))
+        x = table.gather(u, y, np.arange(table.reach, len(y)))
+        parts.append(jnp.hstack([jnp.where(is_needed[None], x, 0), y[table.reach :, targets]]))
+    rows = jnp.vstack(parts)
+    rows = pad_axis(rows, len(rows) + -len(rows) % min(BLOCK_ROWS, len(rows)), value=np.nan)
+    complete = ~jnp.isnan(rows).any(axis=1)
+    x, y = jnp.split(jnp.where(complete[:, None], rows, 0), [table.size], axis=1)
+    return Block(x, y, complete.astype(float))
+
+
 def _add_products(arguments: tuple[Design, Any], block: Block, total: Array | None) -> Array:
     design, columns = arguments
     z = weighted_columns(design, block).T
@@ -158,7 +179,7 @@ def _add_products(arguments: tuple[Design, Any], block: Block, total: Array | No
 def _extend_triangle(design: Design, block: Block, factor: Array | None) -> Array:
     columns = weighted_columns(design, block)
     factor = jnp.zeros((columns.shape[1],) * 2, columns.dtype) if factor is None else factor
-    return jnp.linalg.qr(jnp.concatenate([factor, columns]), mode="r")
+    return unbatched(lambda a: jnp.linalg.qr(a, mode="r"))(jnp.concatenate([factor, columns]))
 
 
 @kernel
@@ -201,22 +222,23 @@ def fold(
     check_mesh(mesh)
 
     def merged(total: np.ndarray | None, pending: Array) -> np.ndarray:
-        parts = [*np.asarray(pending, float), *([] if total is None else [total])]
+        xp = array_module(pending)
+        parts = [*xp.asarray(pending, float), *([] if total is None else [total])]
         if len(parts) == 1:
             return parts[0]
         if update is _extend_triangle:
-            return np.asarray(np.linalg.qr(np.concatenate(parts), mode="r"))
-        return functools.reduce(np.add, parts)
+            return xp.linalg.qr(xp.concatenate(parts), mode="r")
+        return functools.reduce(xp.add, parts)
 
     total, pending, weight = None, None, 0.0
     for block in stream:
-        weight += float(block.weight.sum())
+        weight += block.weight.sum()
         if mesh is not None:
             rows = -(-len(block.weight) // mesh.size) * mesh.size
             block = Block(*(pad_axis(part, rows) for part in block))
         # One block is in flight while the next is gathered, which bounds the memory.
         started = _summarise(update, design, Block(*(part.T for part in block)), mesh)
         total, pending = (total if pending is None else merged(total, pending)), started
-    if pending is None or weight == 0:
+    if pending is None or (array_module(weight) is np and weight == 0):
         raise InputError("too few rows: none has all of its lagged samples present")
-    return np.array(merged(total, pending), pending.dtype), weight
+    return array_module(pending).array(merged(total, pending), pending.dtype), weight

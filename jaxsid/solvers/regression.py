@@ -6,15 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
+from jaxsid.core import limits
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import bucket, pad_axis, single_precision
+from jaxsid.core.precision import array_module, bucket, pad_axis, single_precision, traced
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Regressors
+from jaxsid.solvers.control import unbatched
 from jaxsid.solvers.least_squares import (
     BLOCK_ROWS,
     Block,
@@ -53,7 +56,8 @@ class Rows:
     def grouped(data: Data, table: Regressors, scaling: Scaling, mesh: Any) -> list["Rows"]:
         """All outputs together or, lest one's gaps cost the others rows, each on its own."""
         every = tuple(range(len(data.outputs)))
-        groups = [(j,) for j in every] if len(every) > 1 and data.missing else [every]
+        apart = len(every) > 1 and (traced(data) or data.missing)
+        groups = [(j,) for j in every] if apart else [every]
         return [Rows(data, table, scaling, group, mesh) for group in groups]
 
     def gram(self, terms: Terms, columns: Any = None) -> tuple[np.ndarray, float]:
@@ -79,28 +83,29 @@ class Regression:
     """Inner products among the columns [terms, outputs] of `count` rows, in float64 on the host.
 
     They are held as the whole Gram `matrix`, or as its rows streamed on demand when there are many
-    terms. A `precise` one, as all whole ones are in float32, also has a `factor` from QR.
+    terms. A `precise` one, as all are in float32 or under a trace, also has a `factor` from QR.
     `rounding` is the part of a column's squared norm below which they say nothing.
     """
 
-    count: float
-    diagonal: Float[np.ndarray, " all"]
+    count: Any
+    diagonal: Float[Any, " all"]
     rounding: float
 
     def __init__(self, rows: Rows, terms: Terms, precise: bool = False) -> None:
-        self.rows, self.terms = rows, terms
+        self.rows, self.terms, self.xp = rows, terms, jnp if traced(rows.data) else np
         self.matrix: np.ndarray | None = None
         self.factor: np.ndarray | None = None
         self._streamed: dict[int, np.ndarray] = {}
-        if len(terms) > _WHOLE_GRAM_TERMS and terms.shape[1] > 1:
+        if len(terms) > _WHOLE_GRAM_TERMS and terms.shape[1] > 1 and self.xp is np:
             self.fetch(range(len(terms), len(terms) + len(rows.outputs)))
-        elif precise or single_precision():
+        elif precise or single_precision() or self.xp is not np:
+            limits.check("entries of Gram matrices", len(terms) ** 2)
             factor, self.count = rows.triangle(terms)
             self._hold_factor(factor)
         else:
             matrix, self.count = rows.gram(terms)
             self.matrix, self.diagonal, self.rounding = matrix, matrix.diagonal(), _rounding(matrix)
-        if not np.isfinite(self.diagonal).all():
+        if self.xp is np and not np.isfinite(self.diagonal).all():
             raise InputError("the terms overflow on these data: lower the degree or drop outliers")
 
     def target(self, output: int) -> int:
@@ -122,22 +127,22 @@ class Regression:
         self.diagonal, self.rounding = found[-1].astype(float), _rounding(found)
         self._streamed.update(zip(wanted, found.astype(float), strict=False))
 
-    def products(self, columns: Sequence[int]) -> Float[np.ndarray, "columns all"]:
+    def products(self, columns: Any) -> Float[np.ndarray, "columns all"]:
         """Rows of the Gram matrix."""
         if self.matrix is not None:
-            return self.matrix.take(columns, axis=0)
+            return self.matrix.take(self.xp.asarray(columns, int), axis=0)
         self.fetch(columns)
         return np.array([self._streamed[column] for column in columns])
 
-    def project(self, chosen: list[int], target: int) -> tuple[np.ndarray, ...]:
+    def project(self, chosen: Any, target: int) -> tuple[np.ndarray, ...]:
         """With LLᵀ the Gram matrix of the `chosen` columns: L⁻¹, every column's coordinates in
         their orthonormal basis, and the squared norm and product with `target` of what is left.
         """
         if self.factor is not None:
-            basis, upper = np.linalg.qr(self.factor[:, chosen])
+            basis, inverse = unbatched(_orthonormal)(self.factor[:, chosen], chosen >= 0)
             coordinates = basis.T @ self.factor
             left = self.factor - basis @ coordinates
-            return np.linalg.inv(upper.T), coordinates, _squared_norms(left), left[:, target] @ left
+            return inverse, coordinates, _squared_norms(left), left[:, target] @ left
         products = self.products([*chosen, target])
         inverse = np.linalg.inv(np.linalg.cholesky(products[:-1, chosen]))
         coordinates = inverse @ products[:-1]
@@ -155,7 +160,7 @@ class Regression:
         left = norms - row * row, correlations - row[target] * row
         return larger, np.concatenate([coordinates, row[None]]), *left
 
-    def condition(self, columns: Sequence[int]) -> float:
+    def condition(self, columns: Any) -> float:
         """The condition number of these columns' Gram matrix, each scaled to unit norm."""
         norms = np.sqrt(self.diagonal[list(columns)])
         if len(columns) == 0 or not (norms > 0).all():
@@ -166,7 +171,7 @@ class Regression:
     def rescaled(self, scaling: Scaling) -> "Regression":
         """The same for another scaling of the channels, with no new pass if the matrix is whole."""
         rows, old = replace(self.rows, scaling=scaling), self.rows.scaling
-        if self.matrix is None:
+        if self.matrix is None or self.xp is not np:
             return Regression(rows, self.terms)
         slopes = old.u_scale / scaling.u_scale, old.y_scale / scaling.y_scale
         shifts = scaling.scale_u(old.u_offset), scaling.scale_y(old.y_offset)
@@ -184,27 +189,34 @@ class Regression:
             other._hold_factor((self.factor @ change).astype(self._dtype))
         return other
 
-    def solve(self, subsets: Sequence[tuple[int, Sequence[int]]]) -> list[np.ndarray]:
+    def solve(self, subsets: Sequence[tuple[int, Any]]) -> list[Any]:
         """Least-squares coefficients for each (output, columns), in at most one more pass."""
-        found = [self._solve_gram(output, list(columns)) for output, columns in subsets]
+        found = [self._solve_gram(output, columns) for output, columns in subsets]
         hard = [index for index, solution in enumerate(found) if solution is None]
-        if hard:
-            if self.factor is None:
-                used = np.unique(np.concatenate([subsets[index][1] for index in hard]))
-                features = bucket(len(used), 16) if len(used) <= 64 else len(used)
-                factor = self.rows.triangle(pad_axis(self.terms[used], features, value=-1))[0]
-            else:
-                used, features = np.arange(len(self.terms)), len(self.terms)
-                factor = self.factor.astype(self._dtype)
-            for index in hard:
-                output, columns = subsets[index]
-                solution = solve_triangle(factor, features, np.searchsorted(used, columns))
-                found[index] = solution[:, self.rows.outputs.index(output)]
-        return [np.asarray(solution) for solution in found]
+        if hard and self.factor is None:
+            used = np.unique(np.concatenate([subsets[index][1] for index in hard]))
+            features = bucket(len(used), 16) if len(used) <= 64 else len(used)
+            factor = self.rows.triangle(pad_axis(self.terms[used], features, value=-1))[0]
+            subsets = [(output, np.searchsorted(used, columns)) for output, columns in subsets]
+        else:
+            features, factor = len(self.terms), self.factor.astype(self._dtype) if hard else None
+        for index in hard:
+            output, columns = subsets[index]
+            solution = solve_triangle(factor, features, columns)
+            found[index] = solution[:, self.rows.outputs.index(output)]
+        return found
 
-    def _solve_gram(self, output: int, columns: list[int]) -> np.ndarray | None:
+    def information(self, output: int, columns: Any, coefficients: Any) -> Any:
+        """The columns' Gram matrix over the variance of the errors of these coefficients."""
+        xp, target, used = self.xp, self.target(output), columns >= 0
+        products, energy = self.products(columns), self.diagonal[target]
+        left = xp.maximum(energy - coefficients @ products[:, target], self.rounding * energy)
+        freedom = self.count - used.sum(dtype=float)
+        return xp.where(used[:, None] & used[None], products[:, columns], 0) * freedom / left
+
+    def _solve_gram(self, output: int, columns: Any) -> np.ndarray | None:
         """None where the normal equations would lose too many digits."""
-        if not columns:
+        if not len(columns):
             return np.zeros(0)
         if self.factor is not None or single_precision():
             return None
@@ -224,9 +236,17 @@ class Regression:
         self.rounding = max(10 * float(np.finfo(factor.dtype).eps), 1e-13) ** 2
 
 
+def _orthonormal(columns: Any, used: Any) -> tuple[Any, Any]:
+    """Q and the inverse of Rᵀ, with zeros and the identity for the unused columns at the end."""
+    xp = array_module(columns)
+    basis, upper = xp.linalg.qr(columns)
+    upper = xp.where(used[None], upper, xp.eye(len(used)))
+    return xp.where(used[None], basis, 0), xp.linalg.inv(upper.T)
+
+
 def _rounding(products: np.ndarray) -> float:
     return 20 * float(np.finfo(products.dtype).eps)
 
 
 def _squared_norms(matrix: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", matrix, matrix)
+    return array_module(matrix).einsum("ij,ij->j", matrix, matrix)

@@ -1,19 +1,28 @@
 """What every solver ends in."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 from jaxtyping import Float
 
 from jaxsid.model.single import Model
 
 
-class Solution(NamedTuple):
-    """A model, how well the records determine it, and the solver's state to go on from.
-
-    `information` is JᵀJ over the errors' variance, in scaled units: for white errors, the inverse
-    of the parameters' covariance. Least squares fits each output apart, and has a matrix for each.
-    """
+@dataclass(frozen=True)
+class Solution:
+    """A model, the solver's state to go on from, and how well the records determine the model."""
 
     model: Model
-    information: Float[Any, "*outputs parameters parameters"]
     state: Any
+    inform: Callable[[], Any]
+
+    @functools.cached_property
+    def information(self) -> Float[Any, "*outputs parameters parameters"]:
+        """JᵀJ over the errors' variance: for white errors, the inverse of the covariance.
+
+        It is in scaled units, and formed only when read, since it can outweigh the fit. Least
+        squares has a matrix for each output. What is not fitted has rows of zeros.
+        """
+        return self.inform()

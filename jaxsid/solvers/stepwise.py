@@ -1,15 +1,17 @@
 """Choosing terms: forward orthogonal regression, then pruning and swapping.
 
-All of it is small algebra on the Gram rows of the chosen terms, so it runs on the host.
+All of it is small algebra on the Gram rows of the chosen terms, so it runs on the host. Under a
+trace the same moves act on a fixed number of places, of which -1 marks the empty ones.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from jaxsid.core.precision import choose
+from jaxsid.solvers.control import branch, loop
 from jaxsid.solvers.regression import Regression
 
 # Forward regression goes this many terms past the best value of a criterion before it stops.
@@ -27,17 +29,22 @@ class Subset(NamedTuple):
     With L the Cholesky factor of their Gram matrix, `inverse` is L⁻¹ and `coordinates` holds all
     columns in their orthonormal basis. `norms` are the squared norms left, and `correlations` the
     products with the residual. `size` sums the squared norms of the weighted terms, which exceeds
-    the output's where they cancel. A `loss` below `floor` cannot be told from zero.
+    the output's where they cancel. A `loss` below `floor` cannot be told from zero; it is infinite
+    if the columns are dependent to within rounding.
     """
 
-    columns: tuple[int, ...]
-    inverse: Float[np.ndarray, "chosen chosen"]
-    coordinates: Float[np.ndarray, "chosen all"]
-    norms: Float[np.ndarray, " all"]
-    correlations: Float[np.ndarray, " all"]
-    size: float
-    loss: float
-    floor: float
+    columns: Int[Any, " chosen"]
+    inverse: Float[Any, "chosen chosen"]
+    coordinates: Float[Any, "chosen all"]
+    norms: Float[Any, " all"]
+    correlations: Float[Any, " all"]
+    size: Any
+    loss: Any
+    floor: Any
+
+    @property
+    def terms(self) -> Any:
+        return (self.columns >= 0).sum()
 
 
 class Stop(NamedTuple):
@@ -45,11 +52,14 @@ class Stop(NamedTuple):
 
     terms: int | None = None
     ratio: float | None = None
-    penalty: float | None = None
+    penalty: Any = None
 
 
 class Stepwise:
-    """The search for one output's terms among the `allowed` ones. `forced` ones always stay."""
+    """The search for one output's terms among the `allowed` ones. `forced` ones always stay.
+
+    A traced search needs to be told its number of `places`.
+    """
 
     def __init__(
         self,
@@ -57,59 +67,63 @@ class Stepwise:
         output: int,
         allowed: Bool[np.ndarray, " terms"],
         forced: Sequence[int] = (),
+        places: int = 0,
     ) -> None:
         self.regression, self.output, self.target = regression, output, regression.target(output)
+        self.xp = xp = regression.xp
         diagonal = regression.diagonal
-        self.energy = float(diagonal[self.target])
+        self.energy = xp.maximum(diagonal[self.target], 1e-30)
         self.allowed = np.concatenate([allowed, np.zeros(len(diagonal) - len(allowed), bool)])
         self.floors = 10 * regression.rounding * diagonal
-        self._usable_above = np.where(self.allowed, self.floors, np.inf)
+        self._usable_above = xp.where(self.allowed, self.floors, np.inf)
         # Among columns that tie, the one of lowest degree comes first.
         self.preference = 1 - np.arange(len(diagonal)) * (1e-11 / len(diagonal))
-        correlations = regression.products([self.target])[0]
-        none = np.zeros((0, 0)), np.zeros((0, len(diagonal)))
-        floor = max(regression.rounding * self.energy, 1e-300)
-        self.start = Subset((), *none, diagonal, correlations, 0.0, max(self.energy, floor), floor)
+        none = xp.full(places, -1, np.int32), xp.eye(places), xp.zeros((places, len(diagonal)))
+        sizes = 0 * self.energy, self.energy, regression.rounding * self.energy
+        self.start = Subset(*none, diagonal, regression.products([self.target])[0], *sizes)
         self.empty = self.start
         for column in forced:
-            self.start = self.subset((*self.start.columns, column)) or self.start
-        self.forced = len(self.start.columns)
+            self.start = self.or_else(np.append(self.start.columns, column), self.start)
+        self.forced = len(self.start.columns) - places
 
-    def subset(self, columns: tuple[int, ...], near: Subset | None = None) -> Subset | None:
-        """The fit on these columns, or None if they are dependent to within rounding.
-
-        It is quicker to find if the fit on all but the last of them is given as `near`.
-        """
-        if not columns:
+    def subset(self, columns: Int[Any, " chosen"], near: Subset | None = None) -> Subset:
+        """The fit on these columns, which is quicker if `near` is that on all but the last."""
+        regression, xp = self.regression, self.xp
+        if not len(columns):
             return self.empty
-        regression, chosen = self.regression, np.array(columns)
         try:
-            if near and near.columns == columns[:-1] and regression.factor is None:
+            if near and regression.factor is None:
                 projection = regression.extend(near[1:5], columns[-1], self.target)
             else:
-                projection = regression.project(list(columns), self.target)
+                projection = regression.project(columns, self.target)
         except np.linalg.LinAlgError:
-            return None
-        inverse, coordinates, norms, correlations = projection
-        if not ((inverse**2).sum(axis=0) * self.floors[chosen]).max() < 1:
-            return None
-        size = float((coordinates[:, self.target] @ inverse) ** 2 @ regression.diagonal[chosen])
-        floor = self.empty.floor + self.regression.rounding * size
-        loss = max(float(norms[self.target]), floor)
-        return Subset(columns, inverse, coordinates, norms, correlations, size, loss, floor)
+            return self.empty._replace(loss=np.float64(np.inf))
+        inverse, coordinates, norms, _ = projection
+        inflation = xp.where(columns >= 0, (inverse**2).sum(axis=0) * self.floors[columns], 0)
+        size = (coordinates[:, self.target] @ inverse) ** 2 @ regression.diagonal[columns]
+        floor = self.empty.floor + regression.rounding * size
+        loss = choose(inflation.max() < 1, xp.maximum(norms[self.target], floor), np.float64("inf"))
+        return Subset(columns, *projection, size, loss, floor)
+
+    def or_else(self, columns: Int[Any, " chosen"], other: Subset) -> Subset:
+        """The fit on these columns, or `other` if they are dependent."""
+        found = self.subset(columns)
+        return choose(found.loss < np.inf, found, other)
 
     def select(self, stop: Stop, refine: bool = True, start: Subset | None = None) -> Subset:
         """Forward regression until `stop`, then pruning and swapping until neither helps."""
-        subset = self._forward(start or self.start, stop)
-        while refine:
-            before = subset
-            subset = self._prune(self._swap(subset), stop)
-            if len(subset.columns) == len(before.columns):
-                break
-        return subset
 
-    def criterion(self, subset: Subset, penalty: float) -> float:
-        return self.regression.count * math.log(subset.loss) + penalty * len(subset.columns)
+        def refined(subset: Subset) -> tuple[Subset, Any]:
+            swapped = _repeat(self._swap, subset, lambda s: s.terms > self.forced)
+            pruned = _repeat(lambda s: self._prune(s, stop), swapped, lambda s: s.terms > least)
+            return pruned, pruned.terms < subset.terms
+
+        least, subset = self.forced + 1, self._forward(start or self.start, stop)
+        return _repeat(refined, subset) if refine else subset
+
+    def criterion(self, subset: Subset, penalty: Any) -> Any:
+        terms = subset.terms.astype(float)
+        return self.regression.count * self.xp.log(subset.loss) + penalty * terms
 
     def unresolved(self, subset: Subset, stop: Stop) -> bool:
         """Whether rounding, and not the data, may have decided which terms these are."""
@@ -117,17 +131,16 @@ class Stepwise:
             exact = subset.loss <= subset.floor
             return not exact or self.regression.condition(subset.columns) > _TRUSTED_CONDITION
         if stop.ratio is None and stop.penalty is None and stop.terms is not None:
-            return len(subset.columns) - self.forced < min(stop.terms, self.allowed.sum())
+            return subset.terms - self.forced < min(stop.terms, self.allowed.sum())
         return False
 
-    def ratios(self, subset: Subset) -> Float[np.ndarray, " chosen"]:
+    def ratios(self, subset: Subset) -> Float[Any, " chosen"]:
         """The part of the output's squared norm that each term explains beyond those before it."""
-        return subset.coordinates[:, self.target] ** 2 / (self.energy or 1.0)
+        return subset.coordinates[:, self.target] ** 2 / self.energy
 
     def ranked(self, subset: Subset) -> Subset:
         """The same terms, in the order in which forward regression would pick them."""
-        places = [*subset.columns, self.target]
-        left = subset.coordinates[:, places]
+        left = subset.coordinates[:, [*subset.columns, self.target]]
         order: list[int] = []
         for _ in subset.columns:
             norms = np.maximum((left[:, :-1] ** 2).sum(axis=0), 1e-300)
@@ -136,95 +149,102 @@ class Stepwise:
             order.append(int(gains.argmax()))
             direction = left[:, order[-1]]
             left = left - direction[:, None] * (direction @ left / (direction @ direction))
-        return self.subset(tuple(places[index] for index in order)) or subset
+        return self.or_else(subset.columns[order], subset)
 
     def _forward(self, subset: Subset, stop: Stop) -> Subset:
-        most = stop.terms
+        most, penalty = stop.terms or len(self.allowed), 0 if stop.penalty is None else stop.penalty
         if stop.penalty is not None:
             # A criterion falls without bound as the terms near the rows in number.
-            half = max(int(self.regression.count) // 2, 1)
-            most = min(most or _MOST_TERMS_BY_CRITERION, half)
-        best = subset
-        while (most is None or len(subset.columns) - self.forced < most) and (
-            subset.loss > subset.floor
-        ):
-            gains = self._gains(subset, subset.correlations, subset.norms)
-            larger = self._best_move(subset, gains[None, :], lambda _, s=subset: s.columns)
-            if larger is None:
-                break
-            first = len(subset.columns) == self.forced
-            if stop.ratio is not None and self.ratios(larger)[-1] < stop.ratio and not first:
-                break
-            subset = larger
-            penalty = stop.penalty
-            if (
-                not penalty
-                or first
-                or self.criterion(subset, penalty) < self.criterion(best, penalty)
-            ):
-                best = subset
-            elif len(subset.columns) >= len(best.columns) + _PATIENCE:
-                break
-        return best
+            half = self.xp.int32(self.regression.count / 2)
+            most = self.xp.clip(half, 1, stop.terms or _MOST_TERMS_BY_CRITERION)
 
-    def _swap(self, subset: Subset) -> Subset:
-        """Exchange one term for another for as long as that lowers the loss."""
-        while subset.loss > subset.floor and len(subset.columns) > self.forced:
-            freed = self._freed(subset)
-            lost = freed[:, self.target, None]
-            gains = self._gains(subset, subset.correlations + freed * lost, subset.norms + freed**2)
-            gains -= lost**2 + subset.floor + 1e-9 * subset.loss
-            better = self._best_move(subset, gains, lambda i, s=subset: self._without(s, i))
-            if better is None:
-                break
-            subset = better
-        return subset
+        def grown(pair: tuple[Subset, Subset]) -> tuple[Any, Any]:
+            subset, best = pair
+            gains = self._gains(subset, subset.correlations[None], subset.norms[None])
+            larger, first = self._best_move(subset, gains), subset.terms == self.forced
+            gain = subset.loss - larger.loss
+            found = (gain > 0) & (first | (gain >= (stop.ratio or 0) * self.energy))
+            lower = first | (self.criterion(larger, penalty) < self.criterion(best, penalty))
+            best = choose(found & lower, larger, best)
+            return (larger, best), found & (larger.terms < best.terms + _PATIENCE)
 
-    def _prune(self, subset: Subset, stop: Stop) -> Subset:
-        """Drop the cheapest term for as long as `stop` would not have let it in."""
-        while len(subset.columns) > self.forced + 1:
-            costs = self._freed(subset)[:, self.target] ** 2
-            cheapest = int(costs.argmin())
-            worth = max(
-                subset.floor,
-                (stop.ratio or 0) * self.energy,
-                subset.loss * math.expm1((stop.penalty or 0) / self.regression.count),
-            )
-            smaller = costs[cheapest] < worth and self.subset(self._without(subset, cheapest))
-            if not smaller:
-                break
-            subset = smaller
-        return subset
+        def has_room(pair: tuple[Subset, Subset]) -> Any:
+            return (pair[0].terms - self.forced < most) & (pair[0].loss > pair[0].floor)
 
-    def _freed(self, subset: Subset) -> Float[np.ndarray, "droppable all"]:
+        return _repeat(grown, (subset, subset), has_room)[1]
+
+    def _swap(self, subset: Subset) -> tuple[Subset, Any]:
+        """Exchange one term for another, if that lowers the loss."""
+        freed = self._freed(subset)
+        lost = freed[:, self.target, None]
+        correlations = subset.correlations[None] + freed * lost
+        gains = self._gains(subset, correlations, subset.norms[None] + freed**2)
+        gains -= lost**2 + subset.floor + 1e-9 * subset.loss
+        possible = (subset.columns[self.forced :, None] >= 0) & (subset.loss > subset.floor)
+        better = self._best_move(subset, self.xp.where(possible, gains, 0), swaps=True)
+        return better, better.loss < subset.loss
+
+    def _prune(self, subset: Subset, stop: Stop) -> tuple[Subset, Any]:
+        """Drop the cheapest term, if `stop` would not have let it in."""
+        xp, penalty = self.xp, 0 if stop.penalty is None else stop.penalty
+        lost = self._freed(subset)[:, self.target]
+        costs = xp.where(subset.columns[self.forced :] >= 0, lost**2, np.inf)
+        price = subset.loss * xp.expm1(penalty / self.regression.count)
+        worth = xp.maximum(xp.maximum(subset.floor, price), (stop.ratio or 0) * self.energy)
+        rest = self._without(subset.columns, costs.argmin())
+        smaller = branch(costs.min() < worth, lambda: self.or_else(rest, subset), lambda: subset)
+        return smaller, smaller.terms < subset.terms
+
+    def _freed(self, subset: Subset) -> Float[Any, "droppable all"]:
         """Each column's coordinate along the direction that dropping a term would give back."""
-        directions = subset.inverse[:, self.forced :]
-        return (directions / np.linalg.norm(directions, axis=0)).T @ subset.coordinates
+        directions = subset.inverse[:, self.forced :].T
+        return directions / (directions**2).sum(axis=1, keepdims=True) ** 0.5 @ subset.coordinates
 
-    def _without(self, subset: Subset, droppable: int) -> tuple[int, ...]:
-        place = self.forced + droppable
-        return subset.columns[:place] + subset.columns[place + 1 :]
+    def _without(self, columns: Any, droppable: Any) -> Int[Any, " chosen"]:
+        if self.xp is np:
+            return np.delete(columns, self.forced + droppable)
+        rest = self.xp.delete(columns, self.forced + droppable, assume_unique_indices=True)
+        return self.xp.append(rest, np.int32(-1))
 
-    def _gains(self, subset: Subset, correlations: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    def _with(self, columns: Any, column: Any) -> Int[Any, " chosen"]:
+        if self.xp is np:
+            return np.append(columns, column)
+        return columns.at[(columns >= 0).sum()].set(column.astype(np.int32))
+
+    def _gains(self, subset: Subset, correlations: Any, norms: Any) -> Float[Any, "moves all"]:
         """The loss that each column would remove; 0 for one that is chosen, barred or dependent."""
-        floors = self._usable_above.copy()
-        floors.put(subset.columns, np.inf)
-        return correlations**2 * self.preference / np.where(norms > floors, norms, np.inf)
+        # The last column, where -1 points, is an output and barred anyway.
+        floors = _put(self._usable_above.copy(), subset.columns, np.inf)[None]
+        return (
+            correlations**2 * self.preference[None] / self.xp.where(norms > floors, norms, np.inf)
+        )
 
-    def _best_move(
-        self, subset: Subset, gains: np.ndarray, kept: Callable[[int], tuple[int, ...]]
-    ) -> Subset | None:
-        """The subset `kept(i)` plus column j, for the greatest `gains[i, j]` that proves real."""
-        for _ in range(_ATTEMPTS):
-            row, column = divmod(int(gains.argmax()), gains.shape[1])
-            if not gains[row, column] > 0:
-                break
+    def _best_move(self, subset: Subset, gains: Any, swaps: bool = False) -> Subset:
+        """Column j added, or swapped for term i, at the greatest `gains[i, j]` that proves real."""
+
+        def attempt(carry: tuple[Subset, Any, Any]) -> tuple[Any, Any]:
+            _, gains, attempts = carry
+            row, column = divmod(gains.argmax(), gains.shape[1])
             self.regression.fetch([column], _by_gain(gains))
-            moved = self.subset((*kept(row), column), subset)
-            if moved and moved.loss < subset.loss:
-                return moved
-            gains[row, column] = 0
-        return None
+            kept = self._without(subset.columns, row) if swaps else subset.columns
+            moved = self.subset(self._with(kept, column), None if swaps else subset)
+            real, gains = moved.loss < subset.loss, _put(gains, (row, column), 0)
+            return (choose(real, moved, subset), gains, attempts + 1), ~real
+
+        begun = subset, gains, np.int32(0)
+        return _repeat(attempt, begun, lambda c: (c[1].max() > 0) & (c[2] < _ATTEMPTS))[0]
+
+
+def _repeat(move: Any, state: Any, allowed: Any = lambda _: True) -> Any:
+    """`move` gives the next state, and whether to go on for as long as that is `allowed`."""
+    return loop(lambda c: c[1] & allowed(c[0]), lambda c: move(c[0]), (state, np.True_))[0]
+
+
+def _put(array: Any, index: Any, value: float) -> Any:
+    if not isinstance(array, np.ndarray):
+        return array.at[index].set(value)
+    array[index] = value
+    return array
 
 
 def _by_gain(gains: np.ndarray) -> Iterator[int]:

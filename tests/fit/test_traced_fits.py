@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import jaxsid
 from jaxsid import Data, Lags, score, train
+from jaxsid.fit.arx import arx_solution
 from tests import oracles
 from tests.handmade import linear
 
@@ -51,3 +52,52 @@ def test_a_study_over_traced_keys_returns_whole_models():
     first, second = (jax.tree.map(lambda leaf, i=i: leaf[i], fits) for i in range(2))
     assert first != second and first.sample_time == 2 and score(second, data).fit > 85
     assert_allclose(first.info.details["loss"], score(first, data).relative_mse, rtol=0.2)
+
+
+def test_sixteen_data_sets_are_fitted_and_scored_in_one_program():
+    def study(u, y):
+        data, fresh = Data(u=u, y=y).split()
+        models = jaxsid.fit_arx(data, LAGS), train(jaxsid.mlp(data, LAGS, 2), data, iterations=3)
+        return models[0], [score(model, fresh).rmse for model in models]
+
+    us, ys = records(16)
+    us[2, 20] = np.nan
+    fits, errors = jax.jit(jax.vmap(study))(us, ys)
+    for index in (0, 1, 15):
+        plain, expected = study(us[index], ys[index])
+        assert_allclose(fits.cell.weights[index], plain.cell.weights, atol=1e-5)
+        assert_allclose(np.array(errors)[:, index], expected, rtol=0.01)
+    assert errors[0][2] < 0.3 and errors[1][2] == np.inf
+
+
+def test_arx_of_several_outputs_with_their_own_lags():
+    pairs = [oracles.coupled_plant(1500, seed, 0.1) for seed in range(8)]
+    us, ys = map(np.array, zip(*pairs, strict=True))
+    ys[0, ::70, 0] = np.nan
+    lags = Lags(na=[[9, 0], [9, 9]], nb=9)
+
+    def study(u, y):
+        found = arx_solution(Data(u=u, y=y), lags.regressors(2, 2), intercept=False)
+        return found.model.cell.weights, found.information / 1e5
+
+    for traced, plain in zip(*both_ways(study, us, ys), strict=True):
+        assert_allclose(traced, plain, rtol=0.01, atol=1e-3)
+
+
+def test_a_polynomial_gets_the_terms_of_the_plain_call():
+    rng = np.random.default_rng(0)
+    us, ys = rng.uniform(-1, 1, (4, 300)), np.zeros((4, 300))
+    for t in range(2, 300):
+        ys[:, t] = 0.5 * ys[:, t - 1] + us[:, t - 1] ** 2 - 0.4 * ys[:, t - 2] * us[:, t - 2]
+        ys[1:, t] += 0.05 * rng.normal(size=3)
+    us[3] += 20
+
+    def study(u, y):
+        model = jaxsid.fit_polynomial(Data(u=u, y=y), Lags(2, 2), degree=2, terms=4)
+        return model.cell.active.sum(), jaxsid.predict(model, Data(u=u, y=y), warmup=2)
+
+    traced, plain = both_ways(study, us, ys)
+    assert traced[0].tolist() == plain[0].tolist() == [3, 4, 4, 4]
+    assert_allclose(traced[1], plain[1], atol=1e-3)
+    with pytest.raises(jaxsid.InputError, match="needs terms"):
+        jax.vmap(lambda u, y: jaxsid.fit_polynomial(Data(u=u, y=y), LAGS))(us, ys)

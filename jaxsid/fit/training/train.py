@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -121,7 +123,10 @@ def _result(job: Job, start: Model, run: Run) -> Model:
     model = start.replaced(cell=run.best).with_info(warmup=job.warmup, errors={}, notes=())
     if traced(run):
         details = {"loss": run.loss, "loss_history": run.history[: job.iterations]}
-        return model.with_info(details=details)
+        # A program cannot refuse, and an untrained start must not pass for a fit.
+        arrays, others = eqx.partition(run.best, eqx.is_inexact_array)
+        arrays = jax.tree.map(lambda leaf: jnp.where(run.loss < np.inf, leaf, np.nan), arrays)
+        return model.replaced(cell=eqx.combine(arrays, others)).with_info(details=details)
     details = {"loss": float(run.loss), "loss_history": run.history.tolist()}
     model = model.trimmed().with_info(details=details)
     return model.with_info(errors=held_out_errors(model, job.held_out)) if job.held_out else model
