@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxsid.cells.linear import Linear
 from jaxsid.fit.checks import regressors_for
+from jaxsid.fit.gaps import fit_across_gaps
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
@@ -32,7 +33,8 @@ def fit_arx(
     Without an `intercept`, zero regressors predict exactly zero. `warmup` caps the history that
     the model may need. A `mesh` shares the rows among its devices.
     """
-    return least_squares_arx(data, regressors_for(data, lags, warmup), intercept, mesh)
+    table = regressors_for(data, lags, warmup)
+    return fit_across_gaps(lambda own: least_squares_arx(own, table, intercept, mesh), data, table)
 
 
 def least_squares_arx(

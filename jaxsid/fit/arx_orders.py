@@ -13,6 +13,7 @@ from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.tables import Table
 from jaxsid.fit.checks import regressors_for
+from jaxsid.fit.gaps import with_whole_rows
 from jaxsid.records.data import Data, check_data
 from jaxsid.records.lags import Lags
 from jaxsid.solvers.arx_losses import ArxLosses
@@ -101,6 +102,9 @@ def search_arx_orders(
         raise InputError("no structure is left: each has no regressors or reaches past the warm-up")
     spans = [range(delays[kept, i].min(), last[kept, i].max() + 1) for i in range(inputs)]
     table = regressors_for(data, Lags(na=orders[kept].max(axis=0), u=spans))
+    data = with_whole_rows(data, table, selects=True)
+    if validation is not None:
+        validation = with_whole_rows(validation.aligned_to(data.channels), table, selects=True)
     losses = ArxLosses(data, table, intercept, validation, mesh)
     rows, parameters = losses.rows.min(), sizes + bool(intercept)
     check_rows(rows, int(parameters[kept].min()))

@@ -14,7 +14,7 @@ from jaxsid.cells.rmlp import RMLP
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
-from jaxsid.core.precision import array_module, as_key, host_generator
+from jaxsid.core.precision import array_module, as_key, host_generator, traced
 from jaxsid.fit.checks import regressors_for
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
@@ -22,6 +22,7 @@ from jaxsid.model.scores import score
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors, Taps
+from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.subspace import depths, subspace
 
 # The default warm-up of a hidden state, in samples.
@@ -54,6 +55,10 @@ def state_space(
     `hidden` is the number of tanh units, and 0 keeps the model linear. The equations' input is
     u(t-1) unless `lags` says otherwise; `Lags(nb=1, nk=0)` gives u(t), and so a direct term.
     """
+    if traced(data):
+        raise InputError(
+            "state_space cannot be traced: make the start outside, and train it inside"
+        )
     _check_sizes([order], "order", least=1)
     _check_sizes([hidden], "hidden", least=0)
     if data.inputs:
@@ -64,8 +69,9 @@ def state_space(
     if len(table.y.lag):
         raise InputError("a state-space model takes input lags only; its state holds the rest")
     scaling, info = Scaling.of(data), Info.of(data)
+    filled = imputed(data, strict=True) if is_sparse(data) else data
     cells = [
-        subspace(data, table.u, scaling, depth).realise(order) for depth in depths(data, order)
+        subspace(filled, table.u, scaling, depth).realise(order) for depth in depths(data, order)
     ]
     starts = [_settling(Model(cell, table, scaling, info), data) for cell in cells]
     model = min(starts, key=lambda start: score(start, data).relative_mse.sum())

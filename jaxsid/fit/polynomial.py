@@ -1,17 +1,21 @@
 """Polynomial NARX and NARMAX models by forward orthogonal regression."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxsid.cells.polynomial import Polynomial
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import traced
 from jaxsid.fit.checks import regressors_for
+from jaxsid.fit.gaps import fit_across_gaps
 from jaxsid.fit.noise import Errors, extended_least_squares
 from jaxsid.fit.term_search import Choice, Criterion, TermSearch, better, penalty
+from jaxsid.model.prediction import record_errors
+from jaxsid.model.scores import score
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors
@@ -20,6 +24,10 @@ from jaxsid.solvers.stepwise import Stepwise, Stop
 
 # By default a model with noise terms warms up for this many samples per noise lag.
 _SETTLING_PER_NOISE_LAG = 5
+# A free run has diverged once it is off by this many times the output's range.
+_RUNAWAY = 10
+# Stand-ins for such a model: the sizes tried, and the factor allowed on its one-step MSE.
+_SIZES, _TOLERATED = 6, 4
 
 
 def fit_polynomial(
@@ -41,7 +49,8 @@ def fit_polynomial(
 
     Terms are added until there are `terms` of them (one count, or one per output), the next
     one's error reduction ratio is below `ratio`, `criterion` stops falling, or the fit is exact.
-    With none of the three given, the criterion is "ebic". `refine` then prunes and swaps terms.
+    With none of the three given, the criterion is "ebic", and a model that diverges on the records
+    gives way to a smaller one. `refine` prunes and swaps terms after they are added.
 
     `centre` says whether terms are products of deviations from the means or of raw samples; by
     default both are tried. Without an `intercept` they are raw and none is constant. `noise_lags`
@@ -51,31 +60,81 @@ def fit_polynomial(
     table = regressors_for(data, lags, warmup)
     counts = _term_counts(terms, len(data.outputs))
     _check_options(ratio, criterion, centre, intercept, noise_lags)
-    if terms is None and ratio is None:
-        criterion = criterion or "ebic"
-    centre = centre if intercept else False
     if traced(data) and (terms is None or noise_lags):
         raise InputError("under jit or vmap, fit_polynomial needs terms, and takes no noise_lags")
+    by_default = terms is None and ratio is None and criterion is None
+    criterion = "ebic" if by_default else criterion
+    centre = centre if intercept else False
     places = max(count or 0 for count in counts) * traced(data)
-    job = TermSearch(data, table, degree, centre, intercept, noise_lags, mesh, places)
 
-    def stop(search: Stepwise) -> Stop:
-        rows, candidates = search.regression.count, int(search.allowed.sum())
-        count = counts[search.output]
-        if criterion is None and ratio is None:
-            check_rows(rows, min(count or 0, candidates) + noise_lags)
-        return Stop(count, ratio, criterion and penalty(criterion, rows, candidates))
+    def selected(data: Data, degree: int, counts: list[int | None]) -> Model:
+        job = TermSearch(data, table, degree, centre, intercept, noise_lags, mesh, places)
 
-    def fit(errors: Errors | None = None) -> Model:
-        return job.solution(stop, refine, criterion or "ebic", errors).model
+        def stop(search: Stepwise) -> Stop:
+            rows, candidates = search.regression.count, int(search.allowed.sum())
+            count = counts[search.output]
+            if criterion is None and ratio is None:
+                check_rows(rows, min(count or 0, candidates) + noise_lags)
+            return Stop(count, ratio, criterion and penalty(criterion, rows, candidates))
 
-    if not noise_lags:
-        return fit() if places else fit().trimmed()
-    price = penalty(criterion or "ebic", len(data), len(job.candidates))
-    model = extended_least_squares(fit(), data, fit, price).trimmed()
-    longest = max(len(record.y) for record in data.records)
-    settled = min(model.history + _SETTLING_PER_NOISE_LAG * noise_lags, longest // 2)
-    return model.with_info(warmup=settled if warmup is None else min(settled, warmup))
+        def refit(errors: Errors | None = None) -> Model:
+            return job.solution(stop, refine, criterion or "ebic", errors).model
+
+        if not noise_lags:
+            return refit() if places else refit().trimmed()
+        price = penalty(criterion or "ebic", len(data), len(job.candidates))
+        model = extended_least_squares(refit(), data, refit, price).trimmed()
+        longest = max(len(record.y) for record in data.records)
+        settled = min(model.history + _SETTLING_PER_NOISE_LAG * noise_lags, longest // 2)
+        return model.with_info(warmup=settled if warmup is None else min(settled, warmup))
+
+    def fit(degree: int, counts: list[int | None]) -> Model:
+        return fit_across_gaps(lambda own: selected(own, degree, counts), data, table, selects=True)
+
+    model = fit(degree, counts)
+    if not by_default or _stays_bounded(model, data):
+        return model
+    return _bounded_instead(model, data, lambda degree, size: fit(degree, [size] * len(counts)))
+
+
+def _stays_bounded(model: Model, data: Data) -> bool:
+    if not model.y_reach:
+        return True
+    spans = np.ptp(model.info.ranges[len(model.inputs) :], axis=1)
+    errors = record_errors(model, data, "free", model.warmup)
+    return not (abs(errors) > _RUNAWAY * np.where(spans, spans, np.inf)).any()
+
+
+def _bounded_instead(model: Model, data: Data, fit: Callable[[int, int], Model]) -> Model:
+    """The best model of fewer terms or lower degree whose free run stays bounded.
+
+    It must simulate the records, or else predict them about as well as `model`: a plant may
+    truly be unstable, and a bounded model of it would be no better an answer.
+    """
+
+    def error(model: Model, horizon: Any) -> float:
+        return float(score(model, data, horizon).relative_mse.mean())
+
+    cell = model.cell
+    assert isinstance(cell, Polynomial)
+    sizes = np.unique(np.geomspace(1, cell.active.sum(axis=1).max(), _SIZES).round()).astype(int)
+    others = (fit(degree, size) for degree in range(1, cell.degree + 1) for size in sizes.tolist())
+    tolerated = _TOLERATED * error(model, 1)
+    usable = [
+        other
+        for other in others
+        if _stays_bounded(other, data)
+        and (error(other, "free") < 0.5 or error(other, 1) < tolerated)
+    ]
+    if not usable:
+        raise InputError(
+            "every polynomial that predicts these records diverges when it runs free on them. If "
+            "the plant is unstable, or one-step predictions are all you need, pass criterion='ebic'"
+        )
+    note = f"The polynomial of least criterion ({cell.structure}) diverges, so this one stands in."
+    # Without inputs every free run dies away, and tells nothing.
+    horizon = "free" if data.inputs else 1
+    return min(usable, key=lambda other: error(other, horizon)).with_info(notes=(note,))
 
 
 def polynomial_path(

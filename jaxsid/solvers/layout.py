@@ -20,12 +20,12 @@ _HUGE = 2**20
 
 
 class Signals(NamedTuple):
-    """Scaled samples. A missing output has weight 0 and holds the last value present."""
+    """Scaled samples. A missing output holds a stand-in, or has weight 0 and the last value."""
 
     u: Float[Any, "rows inputs"]
     y: Float[Any, "rows outputs"]
     present: Bool[Any, "rows outputs"]
-    weight: Float[Any, " rows"]
+    weight: Float[Any, "rows outputs"]
 
 
 class Plan(NamedTuple):
@@ -62,9 +62,11 @@ def lay_out(
     lanes: int,
     weights: Float[np.ndarray, " rows"] | None,
     capacity: int = 0,
+    stand_ins: tuple[Data, float] | None = None,
 ) -> Layout:
     """Cut the records into chunks of about `chunk` rows (None: whole), spread over lanes.
 
+    `stand_ins` are the records with missing outputs filled in, and the weight of those in all.
     Layouts of the same `capacity` in rows share their shapes, unless it is huge. Traced ones
     have no program to share, and are as small as can be.
     """
@@ -72,14 +74,17 @@ def lay_out(
     u, y = (xp.concatenate(parts) for parts in zip(*data.records, strict=True))
     u, y = model.scaling.scale_u(u), model.scaling.scale_y(y)
     present = ~xp.isnan(y)
-    if xp is not np or not present.all():
+    weight = present.astype(float)
+    if stand_ins:
+        y = model.scaling.scale_y(np.vstack([record.y for record in stand_ins[0].records]))
+        weight += stand_ins[1] * present.mean(axis=0) * (~present & ~np.isnan(y))
+        y = np.nan_to_num(y)
+    elif xp is not np or not present.all():
         seen = xp.where(present, xp.arange(len(y))[:, None], present.argmax(axis=0)[None, :])
         y = xp.nan_to_num(xp.take_along_axis(y, xp.maximum.accumulate(seen, axis=0), axis=0))
-    weight = np.ones(len(y)) if weights is None else weights
+    weight = weight if weights is None else weight * weights[:, None]
     chunks = _chunks(model, data, warmup, chunk)
-    totals = sum(
-        weight[begin:end] @ present[begin:end].astype(float) for _, begin, end, _ in chunks
-    )
+    totals = sum(xp.einsum("ij->j", weight[begin:end]) for _, begin, end, _ in chunks)
     if array_module(totals) is np and not np.all(totals):
         raise InputError(f"too few rows: an output has none to fit after a warm-up of {warmup}")
 

@@ -92,6 +92,7 @@ class Objective:
         chunk: int | None = None,
         loss: Loss = squared,
         sample_weights: Float[Any, " rows"] | None = None,
+        stand_ins: tuple[Data, float] | None = None,
         capacity: int = 0,
         fuse: bool = False,
         mesh: Any = None,
@@ -111,7 +112,7 @@ class Objective:
         lanes = (_CPU_LANES if threads else 1) if on_cpu else _ACCELERATOR_LANES
         warmup = model.reach if estimated else model.warmup if warmup is None else warmup
         signals, plans, self.starts, totals = lay_out(
-            model, data, warmup, chunk, lanes, sample_weights, capacity
+            model, data, warmup, chunk, lanes, sample_weights, capacity, stand_ins
         )
         brief = max(len(data), capacity) <= _CPU_LANES * _ROWS_PER_THREAD
         self.fused = self.traced or (fuse and brief and self.threaded and not single_precision())

@@ -13,6 +13,7 @@ from jaxsid.core import limits
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, interpolated
 from jaxsid.records.lags import Regressors, Taps
+from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.least_squares import blocks, check_rows, triangle
 
 # Training starts best from a model whose runs stay bounded.
@@ -67,7 +68,8 @@ def subspace(data: Data, inputs: Taps, scaling: Scaling, depth: int) -> Subspace
         Taps(np.repeat(lags[1:], outputs), np.tile(np.arange(outputs), span - 1)),
         Taps((lags[:, None] + inputs.lag).ravel(), np.tile(inputs.channel, span)),
     )
-    factor, rows = triangle(_with_constant, blocks(interpolated(data), table, scaling))
+    data = interpolated(imputed(data) if is_sparse(data) else data)
+    factor, rows = triangle(_with_constant, blocks(data, table, scaling))
     check_rows(rows, depth * (outputs + width))
     factor = factor.astype(float) / np.sqrt(rows)
     one, past_y, u, newest_y = np.split(factor, [1, 1 + (span - 1) * outputs, -outputs], axis=1)

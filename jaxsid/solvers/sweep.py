@@ -107,9 +107,9 @@ class Recursion(eqx.Module):
             jax.lax.dynamic_slice_in_dim(part, block.row, BLOCK_ROWS) for part in signals[1:]
         )
         warming = times < block.scored_from
-        scored = present & (~warming & (times < block.end))[:, None]
+        scored = (~warming & (times < block.end))[:, None]
         measured = present & (warming | ~self.free)[:, None]
-        return Rows(u, y, measured, jnp.where(scored, weight[:, None], 0), warming)
+        return Rows(u, y, measured, jnp.where(scored, weight, 0), warming)
 
     def react(self, leaves: list[Any], state: Array, u: Array, y: Array, measured: Array) -> Array:
         """The prediction and the next hidden state, as one vector."""

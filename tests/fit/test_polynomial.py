@@ -15,6 +15,8 @@ import jaxsid
 from jaxsid import Data, InputError, Lags, equation, error_reduction, fit_polynomial
 from jaxsid.fit.noise import invertible
 from jaxsid.fit.polynomial import polynomial_path
+from jaxsid.fit.term_search import TermSearch
+from jaxsid.solvers.stepwise import Stop
 from jaxsid.solvers.terms import candidate_terms
 from jaxsid.systems import chong_plant, chong_training, kondo_records
 
@@ -300,3 +302,41 @@ def test_long_records_give_the_least_squares_coefficients():
     columns, y = design(data, degree=4)
     expected = np.linalg.lstsq(np.column_stack([columns[name] for name in found]), y)[0]
     np.testing.assert_allclose(list(found.values()), expected, atol=1e-9)
+
+
+def test_the_default_model_never_diverges_on_its_own_records():
+    diverging = 0
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        u, y = rng.standard_t(3, 400), np.zeros(400)
+        for t in range(2, 400):
+            y[t] = 2 * np.tanh(0.8 * y[t - 1]) - 0.7 * y[t - 2] + 0.3 * u[t - 1]
+        data = Data(u=u, y=y + 0.1 * rng.normal(size=400))
+        unguarded = jaxsid.fit_polynomial(data, Lags(2, 2), criterion="ebic")
+        model = jaxsid.fit_polynomial(data, Lags(2, 2))
+        lost = jaxsid.score(unguarded, data).diverged is not None
+        assert jaxsid.score(model, data).relative_mse < 3 and bool(model.info.notes) == lost
+        diverging += lost
+    assert diverging
+
+
+def test_an_unstable_plant_is_not_passed_off_as_a_stable_one():
+    rng = np.random.default_rng(0)
+    u, y = rng.normal(size=500), np.zeros(501)
+    for t in range(500):
+        u[t] -= y[t]
+        y[t + 1] = 1.5 * y[t] + u[t] + 0.01 * rng.normal()
+    data = Data(u=u, y=y[:-1])
+    with pytest.raises(InputError, match="criterion='ebic'"):
+        jaxsid.fit_polynomial(data, Lags(1, 1))
+    assert jaxsid.score(jaxsid.fit_polynomial(data, Lags(1, 1), criterion="ebic"), data, 1).fit > 98
+
+
+def test_the_information_matrix_is_that_of_the_chosen_terms():
+    u, noise = np.random.default_rng(0).normal(size=(2, 200))
+    data, table = Data(u=u, y=u**2 + u + 0.1 * noise), Lags(nb=1, nk=0).regressors(1, 1)
+    found = TermSearch(data, table, 3, centre=False).solution(lambda _: Stop(2), True, "ebic")
+    x, y = found.model.scaling.scale_u(u[:, None]), found.model.scaling.scale_y(data.y)
+    design = x ** (found.model.cell.terms >= 0).sum(axis=2)
+    variance = np.linalg.lstsq(design, y)[1] / 198
+    assert_allclose(found.information[0], design.T @ design / variance)

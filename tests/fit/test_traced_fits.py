@@ -62,11 +62,12 @@ def test_sixteen_data_sets_are_fitted_and_scored_in_one_program():
 
     us, ys = records(16)
     us[2, 20] = np.nan
-    fits, errors = jax.jit(jax.vmap(study))(us, ys)
+    with jax.enable_x64():
+        fits, errors = jax.tree.map(np.array, jax.jit(jax.vmap(study))(us, ys))
     for index in (0, 1, 15):
         plain, expected = study(us[index], ys[index])
-        assert_allclose(fits.cell.weights[index], plain.cell.weights, atol=1e-5)
-        assert_allclose(np.array(errors)[:, index], expected, rtol=0.01)
+        assert_allclose(fits.cell.weights[index], plain.cell.weights, atol=1e-12)
+        assert_allclose(np.array(errors)[:, index], expected, rtol=1e-6)
     assert errors[0][2] < 0.3 and errors[1][2] == np.inf
 
 

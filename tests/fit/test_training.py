@@ -34,6 +34,20 @@ def test_the_papers_networks_have_their_parameter_counts():
     assert jaxsid.mlp(data, Lags(na=5, nb=6, nk=0), hidden=(3, 7)).parameter_count == 72
 
 
+@pytest.mark.parametrize("hidden", [[2000] * 300, [1] * 10**5])
+def test_a_huge_network_is_refused_before_it_is_made(hidden):
+    for network in (jaxsid.mlp, jaxsid.rmlp):
+        with pytest.raises(InputError, match="past the limit"):
+            network(plant(), LAGS, hidden)
+
+
+def test_an_error_code_is_refused():
+    data = plant(noise=0.01)
+    data.y[120] = -9999
+    with pytest.raises(InputError, match="9999"):
+        train(start(), data)
+
+
 def test_a_key_fixes_a_networks_weights():
     same, again, other = (jaxsid.mlp(plant(), LAGS, key=key).cell.readout for key in (1, 1, 2))
     assert_array_equal(same.weights, again.weights)

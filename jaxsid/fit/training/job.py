@@ -21,14 +21,20 @@ from jaxsid.solvers.observer import Observer
 
 # In units of the usual error: where the robust loss bends, and how far a corner is rounded.
 _BEND, _ROUNDING = 1.5, 0.05
+# Enough to keep a flexible model from swinging between sparse samples, too little to bias it.
+_STAND_IN_WEIGHT = 0.005
 
 
 class Job(NamedTuple):
-    """`loss` is None for the robust one. `held_out` records, if any, judge in place of `data`."""
+    """`loss` is None for the robust one. `held_out` records, if any, judge in place of `data`.
+
+    `filled` is `data` with stand-ins for missing outputs, if training needs them.
+    """
 
     starts: Sequence[Model]
     observers: Sequence[Observer]
     data: Data
+    filled: Data | None
     held_out: Data | None
     horizon: Horizon
     warmup: int
@@ -43,7 +49,9 @@ class Job(NamedTuple):
     progress: Progress
     mesh: Any
 
-    def problem(self, horizon: Horizon, chunk: int | None) -> tuple[Objective, Cost]:
+    def problem(
+        self, horizon: Horizon, chunk: int | None, guided: bool = False
+    ) -> tuple[Objective, Cost]:
         objective = Objective(
             self.starts[0],
             self.data,
@@ -52,6 +60,7 @@ class Job(NamedTuple):
             estimated=self.estimated,
             chunk=chunk,
             sample_weights=self.sample_weights,
+            stand_ins=self.filled and (self.filled, 1.0 if guided else _STAND_IN_WEIGHT),
             mesh=self.mesh,
         )
         return objective, Cost(self.output_weights, self.weight_decay * objective.decayed)

@@ -18,7 +18,7 @@ from jaxsid.solvers.objective import Objective
 
 # Free-run training starts on chunks, which cannot drift far, and finishes on whole records.
 _CHUNK_ROWS, _MOST_CHUNKS, _WHOLE_SHARE = 1024, 128, 0.25
-_RESCUE_STEPS, _OBSERVER_STEPS, _OPTAX_ROUNDS = 10, 5, 50
+_RESCUE_STEPS, _OBSERVER_STEPS, _OPTAX_ROUNDS, _GUIDED_PART = 10, 5, 50, 5
 # The errors are sized after this many rounds, and the loss follows a change by this factor.
 _RESIZING_PERIOD, _RESIZED = 5, 1.05
 
@@ -48,6 +48,11 @@ def run_stages(job: Job) -> list[Run]:
     training = Training(runs, np.int32(0), usual)
     longest = max(len(record.y) for record in data.records)
     chunk = max(_CHUNK_ROWS, len(data) // _MOST_CHUNKS)
+    if job.filled and job.optimiser is None:
+        # Far-apart samples leave many false minima. Stand-ins between them lead to the true one.
+        guided = _stage(job, training, job.horizon, None, iterations // _GUIDED_PART, guided=True)
+        runs = [run._replace(latest=run.best, waited=np.int32(0)) for run in guided.runs]
+        training = guided._replace(runs=runs)
     if job.optimiser is not None or job.horizon != "free":
         chunked = job.optimiser is None and longest > 8 * chunk
         return _stage(job, training, job.horizon, chunk if chunked else None, iterations).runs
@@ -68,10 +73,15 @@ def run_stages(job: Job) -> list[Run]:
 
 
 def _stage(
-    job: Job, training: Training, horizon: Horizon, chunk: int | None, until: Any
+    job: Job,
+    training: Training,
+    horizon: Horizon,
+    chunk: int | None,
+    until: Any,
+    guided: bool = False,
 ) -> Training:
     """Train until this many steps are done in all, every start has converged, or patience ends."""
-    objective, cost = job.problem(horizon, chunk)
+    objective, cost = job.problem(horizon, chunk, guided)
     length = 1 if job.optimiser is None else -(-job.iterations // _OPTAX_ROUNDS)
 
     def goes_on(carry: tuple[Training, Any]) -> Any:

@@ -27,6 +27,7 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, as_records, with_channels
 from jaxsid.solvers.control import least
+from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.least_squares import check_mesh
 from jaxsid.solvers.losses import Loss, squared
 from jaxsid.solvers.observer import Observer
@@ -93,10 +94,12 @@ def train_each(
     data, weights, held_out = _hold_out(data, weights, validation)
     starts = [_described(start, data) for start in starts]
     first = starts[0]
+    is_flexible = data.inputs and (first.y_reach or first.cell.like_sized)
     job = Job(
         starts,
         [Observer(start, data) for start in starts],
         data,
+        imputed(data, strict=True) if is_flexible and not is_traced and is_sparse(data) else None,
         held_out and held_out.aligned_to(first.channels),
         horizon,
         resolve_warmup(starts, warmup),
