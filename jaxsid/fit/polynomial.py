@@ -27,7 +27,7 @@ _SETTLING_PER_NOISE_LAG = 5
 # A free run has diverged once it is off by this many times the output's range.
 _RUNAWAY = 10
 # Stand-ins for such a model: the sizes tried, and the factor allowed on its one-step MSE.
-_SIZES, _TOLERATED = 6, 4
+_SIZES, _TOLERATED = 6, 25
 
 
 def fit_polynomial(

@@ -13,7 +13,7 @@ _RIDGES = np.geomspace(1e-8, 1e2, 21)
 # Up to this share of missing outputs, straight lines bridge the gaps well enough.
 _FEW = 0.25
 # A response is in doubt if it is unsure by this part of the output's spread.
-_DOUBT = 0.08
+_DOUBT = 0.04
 
 
 def missing_share(data: Data) -> float:

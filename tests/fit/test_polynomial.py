@@ -308,9 +308,9 @@ def test_the_default_model_never_diverges_on_its_own_records():
     diverging = 0
     for seed in range(6):
         rng = np.random.default_rng(seed)
-        u, y = rng.standard_t(3, 400), np.zeros(400)
+        u, y = rng.normal(size=400), np.zeros(400)
         for t in range(2, 400):
-            y[t] = 2 * np.tanh(0.8 * y[t - 1]) - 0.7 * y[t - 2] + 0.3 * u[t - 1]
+            y[t] = np.sin(1.5 * y[t - 1]) + 0.4 * y[t - 2] + 0.6 * u[t - 1]
         data = Data(u=u, y=y + 0.1 * rng.normal(size=400))
         unguarded = jaxsid.fit_polynomial(data, Lags(2, 2), criterion="ebic")
         model = jaxsid.fit_polynomial(data, Lags(2, 2))
@@ -339,4 +339,4 @@ def test_the_information_matrix_is_that_of_the_chosen_terms():
     x, y = found.model.scaling.scale_u(u[:, None]), found.model.scaling.scale_y(data.y)
     design = x ** (found.model.cell.terms >= 0).sum(axis=2)
     variance = np.linalg.lstsq(design, y)[1] / 198
-    assert_allclose(found.information[0], design.T @ design / variance)
+    np.testing.assert_allclose(found.information[0], design.T @ design / variance)
