@@ -117,7 +117,7 @@ class TermSearch:
         xp, count = choices[0].search.xp, len(self.candidates)
         parts, ratios, noise = [], [], np.zeros((len(choices), self.noise_lags))
         for (search, subset), own in zip(choices, values, strict=True):
-            kept = slice(None) if self.places else subset.columns < count
+            kept: Any = slice(None) if self.places else subset.columns < count
             parts.append((subset.columns[kept], own[kept]))
             ratios.append(search.ratios(subset)[kept])
             if search.forced:

@@ -31,7 +31,8 @@ class AbstractModel(abc.ABC):
     info: Info
 
     def __init_subclass__(cls) -> None:
-        own = fields(dataclass(init=False, repr=False, eq=False, frozen=True)(cls))
+        made: Any = dataclass(init=False, repr=False, eq=False, frozen=True)(cls)
+        own = fields(made)
         static = [each.name for each in own if each.metadata.get("static")]
         dynamic = [each.name for each in own if each.name not in static]
         keys = list(map(jax.tree_util.GetAttrKey, dynamic))

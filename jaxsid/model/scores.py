@@ -121,7 +121,7 @@ def _score(
         level = measured.sum(axis=1) / xp.maximum(count, 1)
         gaps = predicted - measured, measured - level[:, None]
         sums.append(xp.stack([count, *((xp.where(present, g, 0) ** 2).sum(axis=1) for g in gaps)]))
-    samples, squares, spread = sum(sums)
+    samples, squares, spread = xp.stack(sums).sum(axis=0)
     if xp is np and not samples.all():
         name = data.outputs[samples.argmin()]
         raise InputError(f"{name!r} has no measured samples after the warm-up to score on")

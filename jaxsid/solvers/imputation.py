@@ -18,7 +18,8 @@ _DOUBT = 0.04
 
 def missing_share(data: Data) -> float:
     """The largest share of any output's samples that is missing."""
-    return float(sum(np.isnan(record.y).sum(axis=0) for record in data.records).max()) / len(data)
+    counts = np.sum([np.isnan(record.y).sum(axis=0) for record in data.records], axis=0)
+    return float(counts.max()) / len(data)
 
 
 def is_sparse(data: Data) -> bool:
@@ -62,7 +63,7 @@ def imputed(data: Data, strict: bool = False) -> Data:
 
 def _persistence(errors: Float[np.ndarray, " rows"]) -> float:
     errors = errors[~np.isnan(errors)]
-    return max(errors[1:] @ errors[:-1] / (errors @ errors or 1), 0)
+    return max(float(errors[1:] @ errors[:-1] / (errors @ errors or 1)), 0)
 
 
 def _response(inputs: list[np.ndarray], y: Float[np.ndarray, " rows"]) -> tuple[np.ndarray, float]:

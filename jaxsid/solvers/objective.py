@@ -65,8 +65,8 @@ class Passes(NamedTuple):
         def lane(plan: Plan, starts: Any) -> Sums:
             return sweep(*fixed, plan, point.parameters, starts, weights, *rest)
 
-        losses, products, *apart, moments = over_slots(lane, self.plans, point.starts)
-        return Sums(losses.sum(0) / self.totals, products.sum(0), *apart, moments.sum(0))
+        losses, products, by_chunk, entered, moments = over_slots(lane, self.plans, point.starts)
+        return Sums(losses.sum(0) / self.totals, products.sum(0), by_chunk, entered, moments.sum(0))
 
     def no_sums(self, point: Point, differentiate: bool) -> Sums:
         return self.recursion.no_sums(*point, differentiate)
@@ -172,11 +172,11 @@ class Objective:
             own = Point(point.parameters, point.starts[lane, None])
             return to_numpy(_sums(self._lanes[lane], own, emphasis, carry_on))
 
-        losses, products, *apart, moments = zip(
+        losses, products, by_chunk, entered, moments = zip(
             *self.map(run, range(len(self._lanes))), strict=True
         )
         products = functools.reduce(np.add, products)
-        return Sums(sum(losses), products, *map(np.concatenate, apart), sum(moments))
+        return Sums(sum(losses), products, np.vstack(by_chunk), np.vstack(entered), sum(moments))
 
     def map(self, job: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
         # Other threads would still compile.

@@ -193,13 +193,15 @@ class Regression:
         """Least-squares coefficients for each (output, columns), in at most one more pass."""
         found = [self._solve_gram(output, columns) for output, columns in subsets]
         hard = [index for index, solution in enumerate(found) if solution is None]
-        if hard and self.factor is None:
+        if not hard:
+            return found
+        if self.factor is None:
             used = np.unique(np.concatenate([subsets[index][1] for index in hard]))
             features = bucket(len(used), 16) if len(used) <= 64 else len(used)
             factor = self.rows.triangle(pad_axis(self.terms[used], features, value=-1))[0]
             subsets = [(output, np.searchsorted(used, columns)) for output, columns in subsets]
         else:
-            features, factor = len(self.terms), self.factor.astype(self._dtype) if hard else None
+            features, factor = len(self.terms), self.factor.astype(self._dtype)
         for index in hard:
             output, columns = subsets[index]
             solution = solve_triangle(factor, features, columns)

@@ -7,6 +7,7 @@ trace the same moves act on a fixed number of places, of which -1 marks the empt
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -98,12 +99,12 @@ class Stepwise:
                 projection = regression.project(columns, self.target)
         except np.linalg.LinAlgError:
             return self.empty._replace(loss=np.float64(np.inf))
-        inverse, coordinates, norms, _ = projection
+        inverse, coordinates, norms, correlations = projection
         inflation = xp.where(columns >= 0, (inverse**2).sum(axis=0) * self.floors[columns], 0)
         size = (coordinates[:, self.target] @ inverse) ** 2 @ regression.diagonal[columns]
         floor = self.empty.floor + regression.rounding * size
         loss = choose(inflation.max() < 1, xp.maximum(norms[self.target], floor), np.float64("inf"))
-        return Subset(columns, *projection, size, loss, floor)
+        return Subset(columns, inverse, coordinates, norms, correlations, size, loss, floor)
 
     def or_else(self, columns: Int[Any, " chosen"], other: Subset) -> Subset:
         """The fit on these columns, or `other` if they are dependent."""
@@ -203,8 +204,8 @@ class Stepwise:
     def _without(self, columns: Any, droppable: Any) -> Int[Any, " chosen"]:
         if self.xp is np:
             return np.delete(columns, self.forced + droppable)
-        rest = self.xp.delete(columns, self.forced + droppable, assume_unique_indices=True)
-        return self.xp.append(rest, np.int32(-1))
+        rest = jnp.delete(columns, self.forced + droppable, assume_unique_indices=True)
+        return jnp.append(rest, np.int32(-1))
 
     def _with(self, columns: Any, column: Any) -> Int[Any, " chosen"]:
         if self.xp is np:

@@ -60,7 +60,7 @@ class Job(NamedTuple):
             estimated=self.estimated,
             chunk=chunk,
             sample_weights=self.sample_weights,
-            stand_ins=self.filled and (self.filled, 1.0 if guided else _STAND_IN_WEIGHT),
+            stand_ins=(self.filled, 1.0 if guided else _STAND_IN_WEIGHT) if self.filled else None,
             mesh=self.mesh,
         )
         return objective, Cost(self.output_weights, self.weight_decay * objective.decayed)
