@@ -22,6 +22,7 @@ _PARTS = re.compile(
 _DURATION = re.compile(r"-?(\d+ days?,? \+?)?\d+:[\d:.,]+|[-\d.]+ ?[a-zµ]{1,12}|PT?\d.*")
 _DAY = re.compile(rf"{tokens.DATE}|\d{{8}}")
 _NUMERIC_DAY = re.compile(r"\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)")
+_PAST_THE_HOUR = r":[0-5][0-9]:[0-5][0-9](?:\.[0-9]+)?"
 _SUMMER = re.compile(r".+DT|[CEWM]ES[TZ]|BST|IST")
 _ADVICE = "write it as in 2024-03-01 13:05:00, name another --time, or give --time none"
 
@@ -40,13 +41,30 @@ def dated_clock(column: Column, dayfirst: bool | None) -> Clock:
         return _clock(column, moments)
     codes, distinct = pd.factorize(values)
     cells = pd.Series(distinct.astype(str))
-    moments = _iso(cells)
+    moments, seconds = _iso(cells), 0.0
     if moments is None:
+        hours, seconds = _whole_hours(cells)
         # Each distinct cell goes under the row where it first stands, for the messages.
-        rows = values.index[pd.Series(codes).loc[codes >= 0].drop_duplicates().index]
-        moments = _moments(column, texts(cells.set_axis(rows)), dayfirst).reindex(rows)
-    clock = _clock(column, moments)
-    return clock._replace(times=np.append(clock.times, np.nan)[codes])
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        hours = hours.set_axis(values.index[firsts])
+        known = hours.drop_duplicates()
+        moments = _moments(column, texts(known), dayfirst).reindex(known.index)
+        moments = moments.take(pd.factorize(hours)[0])
+    clock = _clock(column, moments.reset_index(drop=True))
+    return clock._replace(times=np.append(clock.times + seconds, np.nan)[codes])
+
+
+def _whole_hours(cells: pd.Series) -> tuple[pd.Series, np.ndarray | float]:
+    """The cells at their full hour, and the seconds since. A log has few hours to parse."""
+    if found := re.match(rf"(?!-)[^:]*\d({_PAST_THE_HOUR})(?![\d:,.])", cells.iloc[0]):
+        start, end = found.span(1)
+        past = cells.str[start:end]
+        if cells.str.len().nunique() == 1 and past.str.fullmatch(_PAST_THE_HOUR).all():
+            minutes, seconds = (
+                past.str[at].to_numpy(object).astype(float) for at in np.s_[1:3, 4:]
+            )
+            return cells.str[:start] + ":00:00" + cells.str[end:], 60 * minutes + seconds
+    return cells, 0.0
 
 
 def _clock(column: Column, moments: pd.Series) -> Clock:

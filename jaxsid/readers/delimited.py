@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -36,17 +35,13 @@ ENCODING_ADVICE = "name its encoding, as in --encoding cp1252 or --encoding utf-
 
 
 class _Text(io.TextIOWrapper):
-    """A text file that remembers how it ended, which tells whether it was cut short.
+    """A text file that remembers how it ended, which tells whether it was cut short."""
 
-    It also counts the `separator`, which tells whether any row is short, unless there are quotes.
-    """
-
-    ending, separator, separators = "", "\0", 0.0
+    ending = ""
 
     def read(self, size: int | None = -1, /) -> str:
         text = _without_nul(super().read(size))
         self.ending = (self.ending + text[-(2**16) :])[-(2**16) :]
-        self.separators += math.nan if '"' in text else text.count(self.separator)
         return text
 
 
@@ -102,10 +97,9 @@ def _read(file: _Text, hints: Hints) -> Table:
         if (shown := _decimal_mark(distinct, separator) or mark) != mark:
             mark = shown
             frame = _samples(file, layout.start, separator, mark, width)
-    is_full = separator != SPACES and file.separators == len(frame) * (width - 1)
     frame = _without_ending(frame, file.ending, head, separator)
     _check_overflow(frame, layout)
-    blank = [] if is_full else _blank_rows(file, frame, layout.start, separator)
+    blank = _blank_rows(file, frame, layout.start, separator)
     frame = frame.drop(index=blank) if blank else frame
     inner = [row for row in blank if len(frame) and row > frame.index[0]]
     return Table(columns_of(frame, layout), bool(layout.names), decimal, mark, inner)
@@ -192,7 +186,6 @@ def _has_hundreds(frame: pd.DataFrame) -> bool:
 
 def _rewind(file: _Text, start: int, separator: str) -> None:
     file.seek(0)
-    file.separator, file.separators = separator, 0
     for _ in islice(_split(file, separator), start):
         pass
 
@@ -265,11 +258,22 @@ def _check_overflow(frame: pd.DataFrame, layout: Layout) -> None:
                 )
 
 
+def _count(file: _Text, start: int, separator: str) -> float:
+    """The separators among the samples, or NaN if quotes may hide some. Quicker than splitting."""
+    _rewind(file, start, separator)
+    chunks = iter(lambda: file.read(2**20), "")
+    return sum(np.nan if '"' in chunk else chunk.count(separator) for chunk in chunks)
+
+
 def _blank_rows(file: _Text, frame: pd.DataFrame, start: int, separator: str) -> list[int]:
     """The blank lines, which pandas pads like short rows. In a single column they are samples."""
+    if not frame.iloc[:, -1].hasnans:
+        return []
     absent = frame.isna().to_numpy()
     filled = np.flatnonzero(~absent.all(axis=0))
     if not absent[:, filled[-1:]].any() or frame.shape[1] == 1:
+        return []
+    if separator != SPACES and _count(file, start, separator) == len(frame) * (frame.shape[1] - 1):
         return []
     _rewind(file, start, separator)
     lengths = np.fromiter(map(len, _split(file, separator)), int, count=len(frame))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from jaxsid.core.errors import InputError
@@ -87,8 +86,8 @@ def _names_and_start(
 
 def columns_of(frame: pd.DataFrame, layout: Layout) -> list[Column]:
     """The frame's columns with their names. Empty ones at either side need a name to stay."""
-    filled = np.flatnonzero(frame.notna().any()).tolist()
     values = [column for _, column in frame.items()]
+    filled = [i for i, c in enumerate(values) if len(c) and (pd.notna(c.iat[0]) or c.count())]
     names, units = dict(enumerate(layout.names)), dict(enumerate(layout.units))
     kept = filled + [i for i, name in names.items() if name and i < frame.shape[1]]
     return [

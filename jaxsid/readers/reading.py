@@ -130,8 +130,8 @@ def _listed(columns: Columns | None) -> list[str | int] | None:
 
 
 def _check_measured(data: Data, outputs_optional: bool) -> None:
-    absent = [np.r_[np.isnan(u).all(axis=0), np.isnan(y).all(axis=0)] for u, y in data.records]
     needed = data.inputs + (() if outputs_optional else data.outputs)
-    for name, is_empty in zip(needed, np.all(absent, axis=0), strict=False):
-        if is_empty:
+    channels = zip(*([*u.T, *y.T] for u, y in data.records), strict=True)
+    for name, parts in zip(needed, channels, strict=False):
+        if all(np.isnan(part[0]) and np.isnan(part).all() for part in parts):
             raise InputError(f"column {name!r} holds no samples")

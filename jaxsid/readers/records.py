@@ -187,10 +187,11 @@ def _check_sums(samples: np.ndarray, column: Column) -> None:
     above, last = samples[:-1], samples[-1]
     if len(above) < 5 or np.isnan(last).all():
         return
-    sums = np.array([np.nansum(channel) for channel in above.T])
-    if (np.isclose(last, sums, rtol=1e-5, atol=0) | np.isnan(last)).all() and (
-        np.abs(last) > 2 * np.abs(np.nan_to_num(above)).max(axis=0)
-    ).any():
+    are_sums = all(
+        np.isnan(total) or np.isclose(total, np.nansum(channel), rtol=1e-5, atol=0)
+        for total, channel in zip(last, above.T, strict=True)
+    )
+    if are_sums and (np.abs(last) > 2 * np.abs(np.nan_to_num(above)).max(axis=0)).any():
         raise InputError(
             f"row {column.values.index[-1]} holds the totals of the columns; remove it"
         )

@@ -21,6 +21,7 @@ def from_file(path: Path, hints: Hints) -> list[Table]:
             case ".xlsx" | ".xlsm" | ".xls":
                 return [read_workbook(path, hints)]
             case ".parquet" | ".pq":
+                require("pyarrow", "parquet")
                 facts = require("pyarrow.parquet", "parquet").read_metadata(path)
                 packed.check(path, 8 * facts.num_rows * facts.num_columns)
                 return [from_frame(pd.read_parquet(path), hints.decimal)]

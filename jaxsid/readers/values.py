@@ -10,6 +10,7 @@ from jaxsid.readers import tokens
 from jaxsid.readers.table import Column, Table, is_text, mostly, refuse, texts, warn
 
 _NUMERIC = re.compile(rf"{tokens.NUMBER.pattern}|=.+")
+_PLAIN = r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
 _STATE = re.compile("|".join(tokens.STATES), re.IGNORECASE)
 
 
@@ -59,15 +60,20 @@ def numbers(column: Column, table: Table) -> np.ndarray:
 
 def _parsed(column: Column, table: Table) -> pd.Series:
     """The slow way, for a column in which the reader met something other than plain numbers."""
-    values = column.values.astype(object)
-    plain = pd.Series(pd.to_numeric(values, errors="coerce")).notna()
+    values = column.values
+    is_arrow = getattr(values.dtype, "storage", None) == "pyarrow"
+    if is_arrow:
+        plain = values.str.fullmatch(_PLAIN, na=False).astype(bool)
+    else:
+        values = values.astype(object)
+        plain = pd.Series(pd.to_numeric(values, errors="coerce")).notna()
     text = texts(values.loc[~plain])
     if (table.decimal or table.usual_decimal) != "." or any(map(_is_number, text.unique())):
         # Some numbers are spelled otherwise, so a point in the rest need not be a decimal mark.
         plain = values.map(lambda cell: isinstance(cell, int | float | np.number)).astype(bool)
         text = texts(values.loc[~plain])
-    # NumPy rounds correctly; pandas.to_numeric does not always.
-    result = values.where(plain).astype(float)
+    # NumPy and Arrow round correctly; pandas.to_numeric does not always.
+    result = values.where(plain).astype("float64[pyarrow]" if is_arrow else float).astype(float)
     spelled = text.isin(list(filter(_is_number, text.unique())))
     digits, words = text.loc[spelled], text.loc[~spelled]
     result.loc[digits.index] = _spelled_numbers(column, digits, table)
