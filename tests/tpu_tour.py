@@ -67,6 +67,7 @@ def tour():
     for start in (jaxsid.rmlp(data, hidden=2), jaxsid.state_space(data, order=2, hidden=2)):
         model = jaxsid.train(start, data, iterations=2)
     jaxsid.train(jaxsid.mlp(data, lags, 2), data, 3, iterations=2, optimiser=optax.adam(0.01))
+    jaxsid.train([jaxsid.mlp(data, lags, 2, key) for key in range(2)], data, iterations=2)
     jaxsid.predict(rbf, data, 1)
     jaxsid.predict_interval(jaxsid.calibrate(polynomial, data), data)
     state = model.initial_state(data.u[:20], data.y[:20])
