@@ -97,9 +97,10 @@ def _read(file: _Text, hints: Hints) -> Table:
         if (shown := _decimal_mark(distinct, separator) or mark) != mark:
             mark = shown
             frame = _samples(file, layout.start, separator, mark, width)
-    frame = _without_ending(frame, file.ending, head, separator)
+    ending, may_be_short = file.ending, _may_have_short_rows(file, frame, layout.start, separator)
+    frame = _without_ending(frame, ending, head, separator)
     _check_overflow(frame, layout)
-    blank = _blank_rows(file, frame, layout.start, separator)
+    blank = _blank_rows(file, frame, layout.start, separator) if may_be_short else []
     frame = frame.drop(index=blank) if blank else frame
     inner = [row for row in blank if len(frame) and row > frame.index[0]]
     return Table(columns_of(frame, layout), bool(layout.names), decimal, mark, inner)
@@ -258,22 +259,21 @@ def _check_overflow(frame: pd.DataFrame, layout: Layout) -> None:
                 )
 
 
-def _count(file: _Text, start: int, separator: str) -> float:
-    """The separators among the samples, or NaN if quotes may hide some. Quicker than splitting."""
+def _may_have_short_rows(file: _Text, frame: pd.DataFrame, start: int, separator: str) -> bool:
+    """Counting the separators is quicker than splitting the rows, unless quotes may hide some."""
+    if not frame.iloc[:, -1].hasnans:
+        return False
     _rewind(file, start, separator)
     chunks = iter(lambda: file.read(2**20), "")
-    return sum(np.nan if '"' in chunk else chunk.count(separator) for chunk in chunks)
+    count = sum(np.nan if '"' in chunk else chunk.count(separator) for chunk in chunks)
+    return separator == SPACES or count != len(frame) * (frame.shape[1] - 1)
 
 
 def _blank_rows(file: _Text, frame: pd.DataFrame, start: int, separator: str) -> list[int]:
     """The blank lines, which pandas pads like short rows. In a single column they are samples."""
-    if not frame.iloc[:, -1].hasnans:
-        return []
     absent = frame.isna().to_numpy()
     filled = np.flatnonzero(~absent.all(axis=0))
     if not absent[:, filled[-1:]].any() or frame.shape[1] == 1:
-        return []
-    if separator != SPACES and _count(file, start, separator) == len(frame) * (frame.shape[1] - 1):
         return []
     _rewind(file, start, separator)
     lengths = np.fromiter(map(len, _split(file, separator)), int, count=len(frame))

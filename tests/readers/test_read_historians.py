@@ -52,7 +52,8 @@ def test_a_long_table_needs_no_options_and_serves_a_model(log):
 
 def test_numbers_as_tags_and_a_choice_of_values(log):
     table = log.record()
-    rows = long(table).replace({"valve": 7, "level": 12}).rename(columns={"tag": "n", "value": "a"})
+    rows = long(table.rename(columns={"valve": 7, "level": 12}))
+    rows = rows.rename(columns={"tag": "n", "value": "a"})
     rows["b"] = rows["a"] ** 2
     with pytest.raises(InputError, match=r"--value.*'a', 'b'"):
         log.read(rows, inputs="7", outputs="12", tag="n")
