@@ -187,7 +187,7 @@ def array_module(*trees: Any) -> Any:
 
 def choose(condition: Bool[Any, ""], when_true: T, when_false: T) -> T:
     """One of two like trees, by a condition that may be traced."""
-    if array_module(condition) is np:
+    if not isinstance(condition, Tracer):
         return when_true if condition else when_false
     pairs = cast((when_true, when_false))
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b) if eqx.is_array(a) else a, *pairs)

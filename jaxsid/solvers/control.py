@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import numpy as np
+from jax.core import Tracer
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Bool
 
@@ -20,8 +21,9 @@ T = TypeVar("T")
 
 def loop(goes_on: Callable[[T], Bool[Any, ""]], body: Callable[[T], T], state: T) -> T:
     """`lax.while_loop`. Counters in `state` must be NumPy's, since Python's are static."""
-    while not traced(state):
-        if not goes_on(state):
+    is_traced = traced(state)
+    while not is_traced and not isinstance(going := goes_on(state), Tracer):
+        if not going:
             return state
         state = body(state)
     arrays, others = eqx.partition(cast(state), eqx.is_array)
@@ -34,7 +36,7 @@ def loop(goes_on: Callable[[T], Bool[Any, ""]], body: Callable[[T], T], state: T
 
 
 def branch(condition: Bool[Any, ""], when_true: Callable[[], T], when_false: Callable[[], T]) -> T:
-    if array_module(condition) is np:
+    if not isinstance(condition, Tracer):
         return when_true() if condition else when_false()
     return jax.lax.cond(condition, lambda: cast(when_true()), lambda: cast(when_false()))
 

@@ -87,3 +87,10 @@ def test_a_quantile_loss_reaches_the_least_that_a_linear_programme_finds(level):
     exact = linprog(prices, A_eq=equations, b_eq=y, bounds=[(None, None)] * 5 + [(0, None)] * 600)
     model = train(linear([0] * 4, Lags(nb=1, nk=0), inputs=4), Data(u=u, y=y), loss=pinball)
     assert_allclose(model.info.details["loss"] * y.var(), exact.fun, rtol=1e-3)
+
+
+def test_networks_on_a_lopsided_loss_avoid_its_false_minima():
+    data = jaxsid.systems.example("duffing", 300, 3)
+    starts = [jaxsid.mlp(data, Lags(2, 2), 4, key=key) for key in range(6)]
+    for model in jaxsid.train_each(starts, data, loss=lambda e: jnp.maximum(0.9 * e, -0.1 * e)):
+        assert jaxsid.score(model, data).fit > 85

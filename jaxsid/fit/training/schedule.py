@@ -48,8 +48,9 @@ def run_stages(job: Job) -> list[Run]:
     training = Training(runs, np.int32(0), usual)
     longest = max(len(record.y) for record in data.records)
     chunk = max(_CHUNK_ROWS, len(data) // _MOST_CHUNKS)
-    if job.filled and job.optimiser is None:
-        # Far-apart samples leave many false minima. Stand-ins between them lead to the true one.
+    if job.optimiser is None and (job.filled or (job.adapts and job.loss is not None)):
+        # Far-apart samples and lopsided losses have many false minima. Squared errors, with
+        # stand-ins between the samples, lead towards the true one.
         guided = _stage(job, training, job.horizon, None, iterations // _GUIDED_PART, guided=True)
         runs = [run._replace(latest=run.best, waited=np.int32(0)) for run in guided.runs]
         training = guided._replace(runs=runs)
@@ -91,7 +92,7 @@ def _stage(
 
     def advance(carry: tuple[Training, Any]) -> tuple[Training, Any]:
         (runs, done, usual), states = carry
-        own = objective.with_loss(job.minimised(usual))
+        own = objective if guided and job.loss else objective.with_loss(job.minimised(usual))
         steps = array_module(done).minimum(until - done, length)
         if job.optimiser is None:
             states = levenberg.advance(own, cost, states)
