@@ -59,7 +59,10 @@ def noise_polynomials(values: Values) -> tuple[tuple[float, ...], tuple[float, .
 
 
 def reflections(values: Values, name: str) -> list[float]:
-    return [math.tanh(values[key]) for key in sorted(key for key in values if key[0] == name)]
+    found: list[float] = []
+    while (key := (name, len(found))) in values:
+        found.append(math.tanh(values[key]))
+    return found
 
 
 def stable_polynomial(reflections: Iterable[float]) -> tuple[float, ...]:

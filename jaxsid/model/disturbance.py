@@ -110,6 +110,8 @@ def state_spread(
 ) -> Float[np.ndarray, "order order"]:
     """The stationary covariance of the state for unit innovations; a walk's level is unknown."""
     order, spread = len(ar), np.outer(ma - ar, ma - ar)
+    if order == 1 and abs(ar[0]) < 1:
+        return spread / (1 - ar[0] ** 2)
     power = np.eye(order, k=1)
     power[:, :1] -= ar[:, None]
     # Each round doubles the samples summed. Unlike Lyapunov's equation, it is never singular.

@@ -65,7 +65,7 @@ class Estimate:
         self.paths, self.noise = meaning.paths(self.values), meaning.noise(self.values)
         self.whitening = Whitening(series, *self.noise, skipped or 0)
         self.samples = int(self.whitening.used.sum())
-        self.responses = [series.response(path) for path in self.paths]
+        self.responses = [series.from_rest(path) for path in self.paths]
         self.residual = series.y - sum(self.responses)
         self.freedom = max(self.samples - len(self.integrated), 1)
         self._set_initial_states()

@@ -52,6 +52,7 @@ class Series:
         self.first_inputs = u[:, self.starts[self.record]]
         self.moves = u - self.first_inputs
         self.delayed = functools.lru_cache(64)(self._delayed)
+        self.from_rest = functools.lru_cache(32)(self.response)
         self.inside = functools.lru_cache(16)(self._inside)
         self.used = functools.lru_cache(4)(self._used)
 

@@ -21,11 +21,12 @@ def minimise(
     target: float = math.inf,
     only: Collection[Key] | None = None,
     iterations: int = 40,
+    patience: int = 2,
 ) -> Estimate:
     """The best estimate near this one, to within `tolerance` of its deviance.
 
-    It gives up once it cannot hope to get below a deviance of `target`. `only` has the values
-    that may move, if not all.
+    After `patience` steps, it gives up once it cannot hope to get below a deviance of `target`.
+    `only` has the values that may move, if not all.
     """
     keys = [key for key in estimate.free if only is None or key in only]
     # Long records would otherwise be polished far beyond any use.
@@ -42,7 +43,9 @@ def minimise(
         while True:
             step = np.linalg.solve(curvature + ridge + damping * np.eye(len(keys)), pull)
             hope = float(2 * pull @ step - step @ curvature @ step)
-            if not hope > tolerance or (iteration > 1 and estimate.deviance - 5 * hope > target):
+            if not hope > tolerance or (
+                iteration >= patience and _hopeless(estimate, hope, target)
+            ):
                 return estimate
             if abs(step).max() <= 1:
                 moved = dict(zip(keys, (now + stride * step).tolist(), strict=True))
@@ -66,3 +69,9 @@ def polished(estimate: Estimate, tolerance: float) -> Estimate:
     basis = orthonormal(estimate.response_slopes(estimate.free) * estimate.whitening.used)[0]
     whole = Estimate(estimate.series, estimate.meaning, estimate.values, estimate.skipped, basis)
     return minimise(whole, tolerance) if math.isfinite(whole.deviance) else estimate
+
+
+def _hopeless(estimate: Estimate, hope: float, target: float) -> bool:
+    """Whether four times the fall in the squared errors that a step promises would miss the target."""
+    fall = -estimate.freedom * math.log(max(1 - hope / estimate.freedom, 1e-300))
+    return estimate.deviance - 4 * fall - 1 > target

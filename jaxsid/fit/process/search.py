@@ -148,7 +148,7 @@ class Search:
                 trial = minimise(trial, only=linear, iterations=1)
             if noise:
                 own = [key for key in values if key[0] in ("ar", "ma", "level", "slope")]
-                trial = minimise(trial, 0.3, target + self.unit, own)
+                trial = minimise(trial, 0.3, target + 2, own, patience=1)
                 if trial.deviance > target + self.unit / 2:
                     continue
             trial = minimise(trial, target=target)
