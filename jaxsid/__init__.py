@@ -42,6 +42,7 @@ _NAMES = {
     "fit.family": ("Family",),
     "fit.scope": ("Scope",),
     "records.lags": ("Lags",),
+    "model.disturbance": ("Disturbance",),
     "model.ensemble": ("Ensemble",),
     "model.files": ("load", "save"),
     "model.held_out": ("calibrate",),

@@ -72,6 +72,6 @@ def polished(estimate: Estimate, tolerance: float) -> Estimate:
 
 
 def _hopeless(estimate: Estimate, hope: float, target: float) -> bool:
-    """Whether four times the fall in the squared errors that a step promises would miss the target."""
+    """Whether four times what a step promises to take off the errors would miss the target."""
     fall = -estimate.freedom * math.log(max(1 - hope / estimate.freedom, 1e-300))
     return estimate.deviance - 4 * fall - 1 > target

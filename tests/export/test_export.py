@@ -71,6 +71,7 @@ def case(name):
             [case(member)[0] for member in ("narmax", "rbf")], [[0.3, 0.6], [0.7, 0.4]]
         ),
         "process": lambda: process(data),
+        "transfer": lambda: jaxsid.fit_transfer(data, na=1, nb=2, nf=[1, 0], nc=1, nk=[0, 2]),
         "disturbed": lambda: case("rbf")[0].replaced(disturbance=DRIFT).with_info(warmup=9),
         "no input": lambda: jaxsid.mlp(data, Lags(na=3), hidden=3),
         "no input state-space": lambda: jaxsid.state_space(data, order=1, hidden=0),
@@ -80,7 +81,7 @@ def case(name):
 
 
 CASES = [
-    *("arx", "narmax", "rbf", "mlp", "rmlp", "state-space", "ensemble", "process"),
+    *("arx", "narmax", "rbf", "mlp", "rmlp", "state-space", "ensemble", "process", "transfer"),
     *("disturbed", "no input", "no input state-space", "static"),
 ]
 

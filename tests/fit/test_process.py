@@ -122,6 +122,18 @@ def test_time_scales(rows, hold, plant):
     assert_near(model, gain=2, dead_time=plant[2])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_neither_an_inverse_response_nor_a_jump_misleads_it(seed):
+    rng = np.random.default_rng(seed)
+    u = plants.moves(rng, 2000, 90)
+    inverse = plants.respond(u, [-25, 1], [240, 38, 1], 10) + plants.drift(rng, 2000, 0.2, 0.995)
+    jumps = np.cumsum((rng.random(2000) < 0.003) * rng.normal(size=2000))
+    for y in (inverse, plants.respond(u, [2], [240, 38, 1], 10) / 2 + jumps / 2):
+        model = fit_process(Data(u=u, y=y + 0.02 * rng.normal(size=2000)))
+        value, error = parameters(model)["gain"]
+        assert abs(value - 1) < 3 * error < 0.75
+
+
 def test_the_only_step_may_come_in_the_second_row():
     u = np.minimum(np.arange(200.0), 1)
     y = plants.respond(u, [2], [20, 1], 0) + 0.02 * np.random.default_rng(5).normal(size=200)

@@ -13,6 +13,7 @@ from jaxsid.solvers.estimate import Key, Limits, Values
 from jaxsid.solvers.filters import CONSTANT, Path
 
 # The names of a path's values. An integrating path has a `rate` in place of a `gain`.
+# The `zero` is held times the gain, so that a fit can change the gain's sign and keep the rest.
 NAMES = ("gain", "rate", "log_lag", "log_ratio", "zero", "dead_time")
 EQUAL_LAGS = math.log(0.25)
 _SUM = (1.0, -1.0)
@@ -63,14 +64,13 @@ class Paths(NamedTuple):
 
     def limits(self, key: Key, values: Values) -> Limits:
         name, source = key
-        if name in ("level", "slope"):
+        if name in ("level", "slope", "zero"):
             return Limits()
         if name not in NAMES:
             return NOISE_LIMITS[name]
         rules, lag = self.rules[source], math.exp(values.get(("log_lag", source), 0))
-        if name in ("zero", "dead_time"):
-            bounds = rules.dead_time if name == "dead_time" else (-math.inf, math.inf)
-            return Limits(*bounds, max(lag, 2))
+        if name == "dead_time":
+            return Limits(*rules.dead_time, max(lag, 2))
         if name == "log_lag":
             return Limits(math.log(0.02), math.log(10 * self.span), 1)
         return Limits(*rules.log_ratio, 1.5) if name == "log_ratio" else Limits(*rules.gain)
@@ -90,11 +90,12 @@ def form_of(values: Values, source: int) -> Form:
 
 def path_values(values: Values, source: int) -> tuple[float, float, float, float, float]:
     """The gain, log lag, log ratio, zero and dead time, as the cell holds them."""
+    gain = values.get(("gain", source), values.get(("rate", source), 0.0))
     return (
-        values.get(("gain", source), values.get(("rate", source), 0.0)),
+        gain,
         values.get(("log_lag", source), NO_LAG),
         values.get(("log_ratio", source), NO_LAG),
-        values.get(("zero", source), 0.0),
+        values.get(("zero", source), 0.0) / gain if gain else 0.0,
         values.get(("dead_time", source), 0.0),
     )
 
@@ -104,7 +105,8 @@ def with_path(values: Values, source: int, form: Form | None, *numbers: float) -
     kept = {key: value for key, value in values.items() if key[1] != source or key[0] not in NAMES}
     if form is not None:
         has = not form.integrator, form.integrator, form.order > 0, form.order > 1, form.zero, True
-        own = zip(NAMES, (numbers[0], *numbers), has, strict=True)
+        gain, log_lag, log_ratio, zero, delay = numbers
+        own = zip(NAMES, (gain, gain, log_lag, log_ratio, zero * gain, delay), has, strict=True)
         kept |= {(name, source): float(value) for name, value, present in own if present}
     offsets = {name: kept.pop((name, 0), 0.0) for name in ("level", "slope")}
     offset = "slope" if any(name == "rate" for name, _ in kept) else "level"

@@ -10,6 +10,7 @@ from jaxsid.solvers.estimate import Estimate, Key
 from jaxsid.solvers.filters import Series, Whitening
 
 _LAG_RATIO = 2.5
+_USUAL = 4.0
 _UNDERDAMPED = math.log(3.0)
 
 
@@ -41,6 +42,9 @@ class Scan:
             residual = residual + sum(map(series.response, sampled(estimate.values, self.source)))
         level, errors = whitening(np.array([np.ones(series.rows), residual]))
         errors = estimate.unexplained(errors[None] - level * (level @ errors) / (level @ level))[0]
+        # Or one jump in the disturbance would pass for a response to whichever move came before.
+        largest = _USUAL * math.sqrt(errors @ errors / estimate.samples)
+        errors = np.clip(errors, -largest, largest)
         # A delay can move a response out of the rows that are skipped.
         whole = Whitening(series, *estimate.noise, 0) if estimate.skipped else whitening
         signals = whole(np.vstack([np.ones(series.rows), self.responses]))

@@ -4,7 +4,9 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 
-from jaxsid.fit.arma import Noise, noise_of, with_noise
+import numpy as np
+
+from jaxsid.fit.arma import NOISE_LIMITS, Noise, noise_of, with_noise
 from jaxsid.fit.linear_models import with_best_start
 from jaxsid.fit.process.forms import (
     Form,
@@ -21,9 +23,12 @@ from jaxsid.solvers.filters import Series
 from jaxsid.solvers.prediction_error import minimise
 
 _ROUNDS = 3
+_WHITE = Noise(0, 0)
+# The correlation of successive changes in the errors, past which they are smooth.
+_SMOOTH = 0.3
 # Of long records, the structure is first sought in this many measured samples.
 _EXCERPT = 4096
-_LINEAR = ("gain", "rate", "level", "slope")
+_LINEAR = ("gain", "rate", "zero", "level", "slope")
 # A parameter costs what the Bayesian criterion asks, but for two that cost what Akaike's does,
 # since they are nearly always there: a second lag, without which the gain is biased, and the decay
 # of a drift, without which a free run would hold its first error for ever.
@@ -47,14 +52,15 @@ class Search:
         }
 
     def improve(self) -> None:
-        for turn in range(_ROUNDS):
-            # Noise that was fitted before the paths can hide a slow one, so look without it too.
-            for source in sources(self.best.values) if turn == 0 else ():
-                self._move(source, self.best.at(with_noise(self.best.values, Noise(0, 0))))
+        # Noise that was fitted before the paths can hide a slow one, so look without it too.
+        for source in sorted(self.inputs):
+            self._move(source, self.best.at(with_noise(self.best.values, _WHITE)))
+        for _ in range(_ROUNDS):
             if self.best.skipped is not None:
                 self.best = _started(self.best)
             for source in sources(self.best.values):
                 self._reshape(source)
+                self._hop(source)
             before = self._cost(self.best)
             self.best = _started(self.best)
             self._choose_noise()
@@ -76,6 +82,15 @@ class Search:
                 self._offer(self._allowed(found[source][1], source), forced=required, fresh=True)
         return self.best is not before
 
+    def offer_paths(self, other: Estimate) -> bool:
+        """Whether another estimate's paths, under the present noise, led to a better one."""
+        before, noise = (
+            self.best,
+            {k: v for k, v in self.best.values.items() if k[0] in NOISE_LIMITS},
+        )
+        self._offer([other.values | noise], fresh=True)
+        return self.best is not before
+
     def _reshape(self, source: int) -> None:
         tried = {form_of(self.best.values, source)}
         while forms := [form for form in self._neighbours(source) if form not in tried]:
@@ -88,6 +103,17 @@ class Search:
             # After a leap, a simpler form may do as well from the new place.
             if self.best.deviance < before - 100 * self.unit:
                 tried = {forms[0]}
+
+    def _hop(self, source: int) -> None:
+        """A response that starts with a corner has a best dead time between any two samples."""
+        order, integrator, zero = form_of(self.best.values, source)
+        low, high = self.meaning.rules[source].dead_time
+        for step in (1, -1) if order + integrator - zero == 1 else ():
+            while low <= (delay := self.best.values["dead_time", source] + step) <= high:
+                before = self.best.deviance
+                self._offer([self.best.values | {("dead_time", source): delay}], fresh=True)
+                if self.best.deviance > before - 1:
+                    break
 
     def _neighbours(self, source: int) -> list[Form]:
         order, integrator, zero = form_of(self.best.values, source)
@@ -109,7 +135,8 @@ class Search:
         score, found = self.scan(source).best(lens)
         _, log_lag, _, zero, delay = path_values(self.best.values, source)
         near = 1 + min(math.exp(log_lag), self.meaning.span / 50) / 2 + abs(zero)
-        if abs(found["dead_time", source] - delay) > near:
+        absent = source not in sources(self.best.values)
+        if score > self.unit if absent else abs(found["dead_time", source] - delay) > near:
             path = form_of(found, source), *path_values(found, source)
             start = with_path(self.best.values, source, *path)
             self._offer(self._allowed(start, source), fresh=True)
@@ -190,6 +217,13 @@ def searched(series: Series, meaning: Paths, noises: Sequence[Noise]) -> Estimat
     search = Search(minimise(start, 3), noises)
     search.add_paths()
     search.improve()
+    # Errors with no sensor noise in them may be dynamics that the paths missed. Output error has
+    # fewer local minima, so it is asked too.
+    changes = np.diff(search.best.residual[search.best.whitening.used > 0])
+    if noises[0] != _WHITE and changes[1:] @ changes[:-1] > _SMOOTH * (changes @ changes):
+        plain = searched(series, meaning, [_WHITE])
+        if search.offer_paths(plain):
+            search.improve()
     return search.best
 
 
