@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, Record, check_data, interpolated
 from jaxsid.records.lags import Lags, Regressors
-from jaxsid.solvers.estimate import Estimate, Key, Values
+from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
 from jaxsid.solvers.prediction_error import minimise
-from jaxsid.solvers.standard_errors import uncertainty
+from jaxsid.solvers.standard_errors import Uncertainty
 
 # A gap in the inputs of up to this many rows is bridged. A longer one ends the record.
 _BRIDGED = 5
@@ -96,17 +96,15 @@ def assembled(
     lags: Lags | Regressors,
     estimates: Sequence[Estimate],
     cell_of: Callable[[int, Values], Cell],
-    trust_noise: bool,
-    untold: Collection[Key] = (),
+    spreads: Sequence[Uncertainty],
 ) -> Model:
     """The model of each output's estimate, with its covariance and how well it fits.
 
     `cell_of(output, values)` is the cell with these values in place of that output's own.
-    The `untold` values are not identifiable, whatever their slopes say.
     """
     noises = [estimate.noise for estimate in estimates]
     variances = [estimate.variance for estimate in estimates]
-    disturbance = Disturbance.of(*zip(*noises, strict=True), variances)
+    disturbance = Disturbance.of([ar for ar, _ in noises], [ma for _, ma in noises], variances)
     details = {
         "innovation_variance": (variances * scaling.y_scale**2).tolist(),
         "samples_scored": [estimate.samples for estimate in estimates],
@@ -126,11 +124,11 @@ def assembled(
     # The outputs' innovations are taken to be independent of each other.
     factors, blinds, base = [], [], numbers(model)
     for output, estimate in enumerate(estimates):
-        values, (factor, blind) = estimate.values, uncertainty(estimate, trust_noise)
+        values, (factor, blind) = estimate.values, spreads[output]
         moved = [nudged(output, values | {key: values[key] + _NUDGE}) for key in estimate.free]
         slopes = (np.array(moved) - base) / _NUDGE
         factors.append(factor @ slopes)
-        blinds += [blind @ slopes, slopes[[key in untold for key in estimate.free]]]
+        blinds.append(blind @ slopes)
     return with_covariance(model, np.vstack(factors), np.vstack(blinds))
 
 

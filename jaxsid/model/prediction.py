@@ -67,7 +67,7 @@ def simulate(model: Any, u: Any, history: Any = None) -> Any:
     """
     model = as_model(model)
     if isinstance(u, int | np.integer) and not model.inputs and u >= 0:
-        limits.check_size(f"a run of {u:,} samples", u, 4 * len(model.outputs))
+        limits.check_size(f"a run of {u:,} samples", int(u), 4 * len(model.outputs))
         u, flat = np.empty((u, 0)), True
     else:
         if model.channels.named and hasattr(u, "columns"):

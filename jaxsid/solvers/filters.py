@@ -39,8 +39,9 @@ class Series:
 
     def __init__(self, records: Sequence[Record], output: int) -> None:
         lengths = [len(record.y) for record in records]
-        ends = np.cumsum(lengths)
-        self.starts, self.rows = ends - lengths, int(ends[-1])
+        ends: np.ndarray = np.cumsum(lengths)
+        self.starts: np.ndarray = ends - lengths
+        self.rows = int(ends[-1])
         self.records = [slice(*span) for span in zip(self.starts, ends, strict=True)]
         self.record = np.repeat(np.arange(len(records)), lengths)
         self.age = np.arange(self.rows) - self.starts[self.record]
@@ -167,7 +168,7 @@ class Whitening:
         return result * self.used
 
 
-def _tiled(column: Sequence[float], rows: int) -> Float[np.ndarray, "width rows"]:
+def _tiled(column: Sequence[float] | np.ndarray, rows: int) -> Float[np.ndarray, "width rows"]:
     band = np.empty((len(column), rows), order="F")
     for diagonal, value in zip(band, column, strict=True):
         diagonal.fill(value)

@@ -14,11 +14,14 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, interpolated
 from jaxsid.records.lags import Lags
-from jaxsid.solvers.estimate import Estimate, Values
+from jaxsid.solvers.estimate import Estimate, Key, Values
+from jaxsid.solvers.standard_errors import Uncertainty, uncertainty
 
 _LEAVES = ("gain", "log_lag", "log_ratio", "zero", "dead_time")
 # Other records may be livelier than those that the model was fitted to.
 _LEAST_SPREAD = 1e-3
+# Errors take the form as known. On simulated logs, choosing it makes the misses this much larger.
+_CHOICE = 1.1
 
 
 def process_of(data: Data, scaling: Scaling, found: Sequence[Estimate]) -> Model:
@@ -57,7 +60,17 @@ def process_of(data: Data, scaling: Scaling, found: Sequence[Estimate]) -> Model
     # A controller that holds an output still makes its input seem to do nothing.
     idle = set(inputs).difference(*(sources(each.values) for each in found))
     untold = [("gain", j) for j in idle if _under_feedback(data, j)]
-    return assembled(data, scaling, Lags(u=taps), estimates, cell_of, False, untold)
+    spreads = [_uncertainty(estimate, untold) for estimate in estimates]
+    return assembled(data, scaling, Lags(u=taps), estimates, cell_of, spreads)
+
+
+def _uncertainty(estimate: Estimate, untold: Sequence[Key]) -> Uncertainty:
+    """The `untold` values are not identifiable, whatever their slopes say."""
+    assert isinstance(estimate.meaning, Paths)
+    factor, blind = uncertainty(estimate, trust_noise=False)
+    chosen = any(len(rules.forms) > 1 for rules in estimate.meaning.rules)
+    hidden = np.eye(len(estimate.free))[[key in untold for key in estimate.free]]
+    return Uncertainty(factor * (_CHOICE if chosen else 1), np.vstack([blind, hidden]))
 
 
 def _under_feedback(data: Data, source: int) -> bool:
@@ -95,12 +108,12 @@ def _spread(estimate: Estimate, source: int) -> np.ndarray:
     if ("log_lag", source) not in values:
         return np.zeros((2, 2))
     _, log_lag, log_ratio, _, _ = path_values(values, source)
-    value, with_rate = (
-        series.response(
-            *sampled(with_path({}, source, form, 1, log_lag, log_ratio, zero, 0), source)
-        )
-        for form, zero in ((Form(2), 0.0), (Form(2, zero=True), math.exp(log_lag)))
-    )
+
+    def response(form: Form, zero: float) -> np.ndarray:
+        (path,) = sampled(with_path({}, source, form, 1, log_lag, log_ratio, zero, 0), source)
+        return series.response(path)
+
+    value, with_rate = response(Form(2), 0), response(Form(2, zero=True), math.exp(log_lag))
     rest = series.delayed(source, 1) + series.first_inputs[source]
     away = np.array([value - rest, with_rate - value])
     return away @ away.T / series.rows + _LEAST_SPREAD * np.array([[1, -1], [-1, 1]])

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import fft
+from scipy.fft import next_fast_len
 
 from jaxsid.fit.process.forms import Form, Rules, sampled, sources, with_path
 from jaxsid.solvers.estimate import Estimate, Key
@@ -32,7 +32,7 @@ class Scan:
                 own -= np.linspace(own[0], own[-1], len(own)) if shape[0].integrator else own[0]
         # Gaps between the records keep a delayed response out of the next one.
         self.places = np.arange(series.rows) + series.record * self.delays
-        self.size = fft.next_fast_len(int(self.places[-1]) + 1 + self.delays, True)
+        self.size = next_fast_len(int(self.places[-1]) + 1 + self.delays, True) or 1
         self.spectra = self._spectra(self.responses).conj()
 
     def best(self, estimate: Estimate) -> tuple[float, dict[Key, float]]:
@@ -50,7 +50,7 @@ class Scan:
         signals = whole(np.vstack([np.ones(series.rows), self.responses]))
         level = signals[0] / np.linalg.norm(signals[0])
         weights = self._spectra(whitening.transposed(errors))
-        products = fft.irfft(self.spectra * weights, self.size)[:, : self.delays]
+        products = np.fft.irfft(self.spectra * weights, self.size)[:, : self.delays]
 
         def kept(terms: np.ndarray) -> np.ndarray:
             """The sum of the terms that each further sample of delay leaves inside the records."""
@@ -67,7 +67,7 @@ class Scan:
         # Repeated moves fit as well one move later, so the shorter dead time is preferred.
         scores = estimate.samples * explained - 2 * np.log1p(np.arange(self.delays))
         shape, delay = np.unravel_index(scores.argmax(), scores.shape)
-        start = self.shapes[shape], gains[shape, delay], self.earliest + delay
+        start = self.shapes[shape], float(gains[shape, delay]), self.earliest + int(delay)
         return float(scores[shape, delay]), self._placed(estimate.values, *start)
 
     def _placed(
@@ -79,7 +79,7 @@ class Scan:
     def _spectra(self, signals: np.ndarray) -> np.ndarray:
         spaced = np.zeros((*signals.shape[:-1], self.size))
         spaced[..., self.places] = signals
-        return fft.rfft(spaced)  # pyright: ignore[reportReturnType]
+        return np.fft.rfft(spaced)
 
 
 def _shapes(rules: Rules, span: int) -> list[tuple[Form, float]]:

@@ -29,10 +29,10 @@ _SMOOTH = 0.3
 # Of long records, the structure is first sought in this many measured samples.
 _EXCERPT = 4096
 _LINEAR = ("gain", "rate", "zero", "level", "slope")
-# A parameter costs what the Bayesian criterion asks, but for two that cost what Akaike's does,
-# since they are nearly always there: a second lag, without which the gain is biased, and the decay
-# of a drift, without which a free run would hold its first error for ever.
-_AKAIKE = 2.0
+# A parameter costs what the Bayesian criterion asks, but for two that are nearly always there: a
+# second lag, without which the gain is biased, and the decay of a drift, without which a free run
+# would hold its first error for ever. An initial state costs what Akaike's criterion asks.
+_EXPECTED, _STATE = 1.0, 2.0
 # Past this ratio a pair of lags overshoots visibly, which few plants do, so it costs half a price.
 _RINGING = math.log(0.5)
 
@@ -194,7 +194,7 @@ class Search:
         # An integrator is a lag too slow to see, but a stronger claim, so it saves half a price.
         claims = (sum(form.integrator for form in forms) + rings) / 2
         dear = len(estimate.free) - cheap + claims
-        return self.unit * dear + _AKAIKE * (cheap + estimate.states)
+        return self.unit * dear + _EXPECTED * cheap + _STATE * estimate.states
 
 
 def searched(series: Series, meaning: Paths, noises: Sequence[Noise]) -> Estimate:

@@ -1,5 +1,6 @@
 """Discrete transfer functions: output error, ARMAX and Box-Jenkins."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Path, Series
 from jaxsid.solvers.least_squares import check_rows
 from jaxsid.solvers.prediction_error import minimise, polished
+from jaxsid.solvers.standard_errors import uncertainty
 
 
 def fit_transfer(
@@ -46,7 +48,7 @@ def transfer_model(
     if data.inputs and not orders[1].any():
         raise InputError("nb is 0 for every input; for noise alone, leave the inputs out")
     limits.check("samples of lag", int((orders[1] + orders[3]).max(initial=0)))
-    counts = sum(table.reshape(shape[0], -1).sum(axis=1) for table in orders[:3] + orders[4:])
+    counts = np.column_stack(orders[:3] + orders[4:]).sum(axis=1)
     limits.check("coefficients for one output", int(np.max(counts)))
     limits.check("paths", shape[0] * shape[1])
     meanings = [Polynomials(*(table[i].tolist() for table in orders)) for i in range(shape[0])]
@@ -96,14 +98,15 @@ def _model(
     if inputs:
         table = Lags(nb=nb, nk=nk).regressors(inputs, outputs)._replace(reaches=None)
     else:
-        table = Regressors(*[Taps(*np.zeros((2, 0), np.int32))] * 2)
+        none = Taps(*np.zeros((2, 0), np.int32))
+        table = Regressors(none, none)
     tap = np.zeros((outputs, inputs, nb.max(initial=0)), np.int32)
     for output, source, k in np.argwhere(np.arange(tap.shape[2]) < nb[..., None]):
         own = (table.u.channel == source) & (table.u.lag == nk[output, source] + k)
         tap[output, source, k] = own.argmax()
     spread = [_spread(m, e, na, widest) for m, e in zip(meanings, estimates, strict=True)]
-    shapes = (outputs, na), tap.shape, (outputs, inputs, widest), outputs
-    cell = Transfer(*map(np.zeros, shapes), tap, np.array(spread))
+    a, f = np.zeros((outputs, na)), np.zeros((outputs, inputs, widest))
+    cell = Transfer(a, np.zeros(tap.shape), f, np.zeros(outputs), tap, np.array(spread))
 
     def filled(cell: Transfer, output: int, values: Values) -> Transfer:
         a, b, f, bias = (leaf.copy() for leaf in (cell.a, cell.b, cell.f, cell.bias))
@@ -116,9 +119,8 @@ def _model(
 
     for output, estimate in enumerate(estimates):
         cell = filled(cell, output, estimate.values)
-    return assembled(
-        data, scaling, table, estimates, lambda *own: filled(cell, *own), trust_noise=True
-    )
+    errors = [uncertainty(estimate, trust_noise=True) for estimate in estimates]
+    return assembled(data, scaling, table, estimates, functools.partial(filled, cell), errors)
 
 
 def _spread(meaning: Polynomials, estimate: Estimate, na: int, nf: int) -> np.ndarray:
