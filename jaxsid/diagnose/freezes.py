@@ -17,7 +17,7 @@ from jaxsid.diagnose.series import (
     thinned,
 )
 
-_FEWEST_SAMPLES, _AROUND = 30, 30
+_FEWEST_SAMPLES, _AROUND, _HABIT = 30, 30, 5
 _MISSES, _RANDOM_SIGNS = 6.0, 0.2
 # A course that the inputs foretell counts from so many RMS misses, and this part of the spread.
 _FREE_MISSES, _VISIBLE = 3.0, 0.2
@@ -50,6 +50,9 @@ def frozen_output(log: Log, output: int) -> Indices:
     catches_up[catches_up] = ~caused(log, series, after[None, catches_up])[0]
     noisy &= ~_mirrors_a_hold(log, series.rows[first], series.rows[end - 1])
     frozen = (abrupt & noisy) | catches_up | _should_have_moved(predictor, first, end)
+    # A channel that mostly sets off from where it stood, as through backlash, stands by nature.
+    if np.sum(~frozen) >= _HABIT:
+        frozen &= end - first > _HABIT * np.median(end - first)
     frozen &= catches_up | (end - first > 2 * _longest_other(series, first[frozen]))
     # The first of the equal readings is good, unless the sensor jumped to it.
     good = series.opens[first] | (surprise(held, y[first - 1], predicted[first]) < _MISSES * usual)

@@ -77,13 +77,17 @@ class Candidate:
 
     @functools.cached_property
     def scores(self) -> Float[np.ndarray, "folds outputs"]:
-        """The one score that ranks models: the candidate's typical held-out RMSE, which tells
-        whether it carries over, with each fit's training RMSE, which tells whether it went wrong.
+        """The one score that ranks models, a geometric mean of three RMSEs.
+
+        The candidate's typical one on held-out rows tells whether it carries over. A fit's own on
+        all rows tells whether that fit went wrong. And its own on its training rows counts since a
+        fold that lacks a rare event punishes the very models that could learn it from all rows.
         """
         held_out = np.array([rmse(fit.errors) for fit in self.fits])
-        typical = geometric_mean(held_out.clip(max=rules.FAILED if self.fits[1:] else None))
         training = np.array([fit.training_rmse for fit in self.fits])
-        return typical ** (1 - rules.TRAINING_WEIGHT) * training**rules.TRAINING_WEIGHT
+        share = 1 / len(self.fits) if self.fits[1:] else sum(b - a for a, b in rules.HELD_OUT)
+        on_all = np.hypot(share**0.5 * held_out, (1 - share) ** 0.5 * training)
+        return np.cbrt(geometric_mean(held_out)) * np.cbrt(on_all) * np.cbrt(training)
 
     @property
     def score(self) -> float:

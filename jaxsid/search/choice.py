@@ -33,7 +33,7 @@ def thinned(members: Sequence[Candidate], kept: Candidate | None, most: int) -> 
     return found
 
 
-def beats(rival: Errors, errors: Errors) -> bool:
+def beats(rival: Errors, errors: Errors, needed: float) -> bool:
     """Whether the rival's error is lower, and not by luck.
 
     Under a slow disturbance a lower error is often luck: the rival has happened to follow the
@@ -43,16 +43,24 @@ def beats(rival: Errors, errors: Errors) -> bool:
     if not overall(rival) < rules.GAIN * overall(errors):
         return False
     better = np.flatnonzero(rmse(rival) < rules.GAIN * rmse(errors))
-    return any(evidence(rival[:, i], errors[:, i]) > rules.EVIDENCE for i in better)
+    return any(evidence(rival[:, i], errors[:, i]) > needed for i in better)
+
+
+def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candidate | None:
+    for each in line:
+        needed = rules.STRONG_EVIDENCE if each.family.linear else rules.EVIDENCE
+        if not any(beats(rival, each.errors, needed) for rival in rivals):
+            return each
+    return None
 
 
 def leaves_nothing(candidate: Candidate, rivals: Sequence[Candidate]) -> bool:
-    """Whether none of the rivals, however inaccurate as yet, knows anything that it does not."""
-    errors = candidate.errors.T
+    """Whether no rival is on its way to beat it, nor, however inaccurate as yet, knows more."""
+    errors = candidate.errors
     return candidate.error < rules.CREDIBLE and not any(
-        evidence(theirs, own) > rules.EVIDENCE
-        for rival in rivals
-        for theirs, own in zip(rival.errors.T, errors, strict=True)
+        beats(own, errors, rules.EVIDENCE)
+        or max(map(evidence, own.T, errors.T)) > rules.STRONG_EVIDENCE
+        for own in (rival.errors for rival in rivals)
     )
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from jaxsid.fit.scope import Scope
 from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate, Errors, Fit
+from jaxsid.search.choice import beats
 from jaxsid.search.stability import Response, Stress
 
 
@@ -42,7 +43,7 @@ class Mixture(NamedTuple):
 def mixture(
     pool: Sequence[Candidate], scope: Scope, stress: Stress, response: Callable[[Fit], Response]
 ) -> Mixture | None:
-    """The largest within the user's limit. `response` is to the stress test."""
+    """The largest within the user's limit that no other beats. `response` is to the stress test."""
     folds, outputs = pool[0].scores.shape
     most = int(np.clip(scope.effort.most_members / folds / outputs**0.5, 2, rules.MOST_PER_FOLD))
 
@@ -75,6 +76,7 @@ def mixture(
         ]
 
     ranked = [[leaders(fold, output) for fold in range(folds)] for output in range(outputs)]
+    options = []
     for count in range(most * all(map(all, ranked)), 0, -1):
         chosen = [
             agreeing([member for each in own for member in each[:count]], output)
@@ -83,8 +85,9 @@ def mixture(
         members = list(dict.fromkeys(member for own in chosen for member in own))
         if members[1:] and sum(m.candidate.size for m in members) <= scope.most_parameters:
             weights = np.array([[(m in own) / len(own) for own in chosen] for m in members])
-            return Mixture(members, weights, _errors(chosen, folds))
-    return None
+            options.append(Mixture(members, weights, _errors(chosen, folds)))
+    least = min((each.errors for each in options), key=overall, default=np.zeros(0))
+    return next((each for each in options if not beats(least, each.errors, rules.EVIDENCE)), None)
 
 
 def _errors(chosen: Sequence[Sequence[Member]], folds: int) -> Errors:

@@ -59,10 +59,7 @@ def finish(
     rivals = [each.errors for each in ([mixed] if mixed else []) + front[::-1]]
     # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
     trusted = [each for each in pool if each.final and is_safe(each)]
-    simplest_first = trusted + choice.front(linear, is_safe) + front
-    best = next(
-        (c for c in simplest_first if not any(choice.beats(own, c.errors) for own in rivals)), None
-    )
+    best = choice.first_unbeaten(trusted + choice.front(linear, is_safe) + front, rivals)
     if best and best not in front:
         front = choice.front([each for each in pool if not choice.dominates(each, best)], is_safe)
     front = choice.thinned(front, best, 8 if scope.effort.wide else 4)

@@ -10,11 +10,6 @@ FEWEST_SAMPLES = 30
 
 # Errors below this part of an output's spread are rounding, and count as equal.
 EXACT = 1e-6
-# A fold's error counts as this at most, so that one failed fold is not fatal.
-FAILED = 1.5
-# The training error's weight in the score. A fold that lacks a rare event punishes the very models
-# that could learn it from all rows.
-TRAINING_WEIGHT = 0.4
 
 # The rungs suit errors that stay correlated for this many samples. Slower ones, up to this many
 # times slower, get more decay and, from the third number on, longer runs.
@@ -32,7 +27,9 @@ FIRST_GROWTH_RUNG, ROWS_PER_PARAMETER = 3, 15
 
 # A model gives way only to one whose error is below this ratio, and which shows this many
 # standard errors of evidence that it knows something more.
-GAIN, EVIDENCE = 0.995, 4.0
+GAIN, EVIDENCE = 0.995, 2.0
+# A linear model asks for more, since the best of hundreds of rivals has that much by luck.
+STRONG_EVIDENCE = 4.0
 # The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
 ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
 # A member of the front beats the next smaller one by this ratio.

@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 import jaxsid
 from jaxsid import Data, InputError, Lags, systems
 from jaxsid.diagnose.faults import Fault, check_values, describe_faults, find_faults, repaired
+from jaxsid.systems import plants
 
 ROWS = 1200
 TIME = np.arange(ROWS)
@@ -206,6 +207,7 @@ def working_plants(seed):
         "slow sensor": (u, np.repeat(y[::15], 15)),
         "rails": (u, y.clip(-0.2, 0.3)),
         "dead zone": (u, y - y.clip(-0.2, 0.2)),
+        "backlash, read without noise": (u, plants.run(plants.backlash, lag(u))),
         "low-flow cut-off": (u, np.where(y < -0.3, 0, y + 2)),
         "step test": (step, lag(step, 0.3, 20).round(3)),
         "impulse test": (100 * impulse + noise, lag(100 * impulse, 0, 30) + noise[::-1]),

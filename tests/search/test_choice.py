@@ -1,13 +1,17 @@
 """The rule of choice, on errors whose truth is known."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from jaxsid.search import choice, rules
 from jaxsid.search.candidates import overall
-from jaxsid.search.choice import beats, evidence
+from jaxsid.search.choice import evidence
 
 ROWS = 1500
+beats = functools.partial(choice.beats, needed=rules.STRONG_EVIDENCE)
 
 
 def slow(generator, pole):
