@@ -3,8 +3,8 @@
 # Each name, and the module of `jaxsid.fit` whose `FAMILIES` it stands for.
 FAMILIES = {
     "process": "process.family",
-    "arx": "arx_family",
-    "polynomial": "polynomial_family",
+    "arx": "arx",
+    "polynomial": "polynomial",
     "rbf": "rbf.greedy",
     "mlp": "mlp",
     "rmlp": "rmlp",

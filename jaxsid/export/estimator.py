@@ -9,8 +9,10 @@ from jaxsid.core.errors import InputError, require
 from jaxsid.core.families import FAMILIES
 from jaxsid.core.precision import pad_axis
 from jaxsid.fit.arx import fit_arx
-from jaxsid.fit.networks import mlp, rmlp, state_space
+from jaxsid.fit.mlp import mlp
 from jaxsid.fit.polynomial import fit_polynomial
+from jaxsid.fit.rmlp import rmlp
+from jaxsid.fit.state_space import state_space
 from jaxsid.fit.training.train import train
 from jaxsid.model.base import AbstractModel, signal_table
 from jaxsid.model.ensemble import as_model

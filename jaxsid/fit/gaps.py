@@ -18,19 +18,25 @@ _PLENTY, _FEWEST = 20, 4
 _MOSTLY = 0.6
 
 
-def with_whole_rows(data: Data, table: Regressors, selects: bool) -> Data:
-    """`data` if enough of its rows have all their lagged outputs, and else with stand-ins."""
+def lacks_whole_rows(data: Data, table: Regressors) -> bool:
+    """Whether too few rows have all their lagged outputs for least squares."""
     if traced(data) or not len(table.y.lag) or not (share := missing_share(data)):
-        return data
+        return False
     scaling, outputs = Scaling.of(data), range(len(data.outputs))
     whole = min(sum(b.weight.sum() for b in blocks(data, table, scaling, [j])) for j in outputs)
-    measured = round((1 - share) * len(data))
-    if whole >= min(measured / 4, _PLENTY * table.size):
+    return whole < min((1 - share) * len(data) / 4, _PLENTY * table.size)
+
+
+def with_whole_rows(data: Data, table: Regressors, selects: bool) -> Data:
+    """`data` if enough of its rows are whole, and else with stand-ins."""
+    if not lacks_whole_rows(data, table):
         return data
+    share = missing_share(data)
+    measured = round((1 - share) * len(data))
     if measured < _FEWEST * table.size or (selects and share > _MOSTLY):
         raise InputError(
-            f"too few rows: an output is measured in {measured:,} of {len(data):,}, and only "
-            f"{whole:,.0f} have all their lagged outputs; use fewer lags, or a model that needs "
+            f"too few rows: an output is measured in {measured:,} of {len(data):,}, and few "
+            "have all their lagged outputs; use fewer lags, or a model that needs "
             "no past outputs, from fit_process or from train on a state_space start"
         )
     return imputed(data, strict=True)

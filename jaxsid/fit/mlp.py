@@ -1,43 +1,41 @@
-"""Perceptrons for the search."""
+"""Perceptrons: a start for `train`, and the family."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
 
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.mlp import MLP, Layer
 from jaxsid.fit.arx import least_squares_arx
+from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.family import Family
-from jaxsid.fit.networks import random_layer
+from jaxsid.fit.networks import (
+    affordable_units,
+    generator_of,
+    kinks,
+    network_lags,
+    random_layer,
+    random_layers,
+)
 from jaxsid.fit.scope import Scope
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
-from jaxsid.records.lags import Regressors
-
-UNITS = 8
+from jaxsid.records.lags import Lags
 
 
-def kinks(start: int, units: int) -> Bool[np.ndarray, " units"]:
-    """Starts take turns to have a kink in every other unit, in all, and in none."""
-    return np.resize([[False, True], [True], [False]][start % 3], units)
-
-
-def affordable_units(scope: Scope, size: Callable[[int], int], most: int = UNITS) -> int:
-    """The most units whose model's `size` is within the user's limit."""
-    return next((units for units in range(most, 1, -1) if size(units) <= scope.most_parameters), 1)
-
-
-def network_lags(scope: Scope) -> Regressors:
-    order = min(scope.longest, 4 if len(scope.delays) + len(scope.data.outputs) <= 3 else 2)
-    return scope.given or scope.lags(order, order)
+def mlp(data: Data, lags: Lags, hidden: int | Sequence[int] = (8,), key: Any = 0) -> Model:
+    """A perceptron with a tanh layer of each size in `hidden`, and a linear output."""
+    table = regressors_for(data, lags)
+    layers, readout = random_layers(table.size, hidden, len(data.outputs), generator_of(key))
+    return Model.for_data(MLP(layers, readout), data, table)
 
 
 def _start(start: int, data: Data, scope: Scope) -> Model:
     """The ARX model, beside units whose output weights are zero."""
     table, outputs = network_lags(scope), len(data.outputs)
     units = affordable_units(scope, lambda h: (h + outputs) * (table.size + 1) + h * outputs)
-    arx = least_squares_arx(data, table)
+    arx = least_squares_arx(scope.filled(data), table)
     assert isinstance(arx.cell, Linear)
     layer = random_layer(table.size, units, scope.generator(1, start))
     readout = Layer(np.zeros((outputs, units)), arx.cell.bias)

@@ -1,6 +1,8 @@
-"""Polynomial NARX and NARMAX models by forward orthogonal regression."""
+"""Polynomial NARX and NARMAX models by forward orthogonal regression: one fit, and the family."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,12 @@ from jax.sharding import Mesh
 from jaxsid.cells.polynomial import Polynomial
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
-from jaxsid.core.precision import traced
+from jaxsid.core.precision import bucket, pad_axis, traced
 from jaxsid.fit.checks import regressors_for
+from jaxsid.fit.family import Family
 from jaxsid.fit.gaps import fit_across_gaps
 from jaxsid.fit.noise import Errors, extended_least_squares
+from jaxsid.fit.scope import Scope
 from jaxsid.fit.term_search import Choice, Criterion, TermSearch, better, penalty
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.scores import score
@@ -28,6 +32,8 @@ _SETTLING_PER_NOISE_LAG = 5
 _RUNAWAY = 10
 # Stand-ins for such a model: the sizes tried, and the factor allowed on its one-step MSE.
 _SIZES, _TOLERATED = 6, 25
+_TERM_COUNTS, _HIGHEST_DEGREE = (3, 5, 8, 12, 18, 25, 32), 5
+Orders = tuple[int, int, bool]
 
 
 def fit_polynomial(
@@ -175,3 +181,55 @@ def _check_options(ratio: Any, criterion: Any, centre: Any, intercept: Any, nois
         raise InputError("centred terms imply a constant, so centre=True needs intercept=True")
     check_count(noise, "noise_lags", least=0)
     limits.check("regressors", noise)
+
+
+def orders_within(scope: Scope, pairs: list[tuple[int, int]]) -> list[Orders]:
+    """The distinct tables of these orders. The longer ones also look before the delay found."""
+    return scope.distinct((min(a, scope.longest), min(b, scope.longest), b >= 5) for a, b in pairs)
+
+
+def in_shared_shape(model: Model, scope: Scope) -> Model:
+    """The same polynomial over the search's widest table, so that all share their programs."""
+    cell, channels = model.cell, scope.data.channels
+    assert isinstance(cell, Polynomial)
+    widest = scope.lags(scope.longest, max(scope.longest, 7), early=True)
+    names = widest.names(channels)
+    places = np.array([*map(names.index, model.regressors.names(channels)), -1], np.int32)
+    size = bucket(cell.terms.shape[1], _TERM_COUNTS[-1])
+    terms = pad_axis(pad_axis(places[cell.terms], _HIGHEST_DEGREE, 2, -1), size, 1, -1)
+    coefficients, active = (pad_axis(part, size, 1) for part in (cell.coefficients, cell.active))
+    cell = replace(
+        cell, terms=terms, coefficients=coefficients, active=active, regressor_count=widest.size
+    )
+    return Model(cell, widest, model.scaling, model.info)
+
+
+def _sizes(scope: Scope) -> list[int]:
+    sizes = [size for size in _TERM_COUNTS if size <= max(len(scope.data) // 12, _TERM_COUNTS[0])]
+    return sizes if scope.effort.wide else sizes[1::2] or sizes
+
+
+def _structures(scope: Scope) -> Iterator[tuple[Orders, int, int]]:
+    """Orders, degree and number of terms."""
+    wide, paths = scope.effort.wide, []
+    pairs = [(2, 2), (3, 3), (5, 5)] + [(1, 1), (scope.longest,) * 2] * wide
+    for orders in orders_within(scope, pairs):
+        size = scope.lags(*orders).size
+        degrees = (2, 3, _HIGHEST_DEGREE) if wide and size < 6 else (2, 3)
+        degrees = [d for d in degrees if math.comb(size + d, d) <= (2100 if wide else 400)]
+        paths += [(orders, degree) for degree in (degrees if wide else degrees[-1:])]
+    return ((*path, size) for size in _sizes(scope) for path in paths)
+
+
+def _path(orders: Orders, degree: int, data: Data, scope: Scope) -> dict[int, Model]:
+    sizes = _sizes(scope)
+    path = polynomial_path(scope.filled(data), scope.lags(*orders), degree, sizes)
+    return dict(zip(sizes, path, strict=True))
+
+
+def _start(structure: tuple[Orders, int, int], data: Data, scope: Scope) -> Model:
+    orders, degree, size = structure
+    return in_shared_shape(scope.once(_path, orders, degree, data)[size], scope)
+
+
+FAMILIES = (Family("polynomial", _structures, _start, fitted=True),)

@@ -16,10 +16,12 @@ from jaxsid.core.precision import host_generator
 from jaxsid.diagnose.diagnosis import Diagnosis, diagnose
 from jaxsid.fit.checks import table_for
 from jaxsid.fit.effort import EFFORTS, Effort
+from jaxsid.fit.gaps import lacks_whole_rows
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors
+from jaxsid.solvers.imputation import imputed
 
 T = TypeVar("T")
 
@@ -84,6 +86,10 @@ class Scope:
                 found.setdefault(tuple(table.names(self.data.channels)), each)
         return list(found.values())
 
+    def filled(self, data: Data) -> Data:
+        """The records, with stand-ins for missing outputs if least squares would lack rows."""
+        return self.once(_filled, data)
+
     def generator(self, *labels: int) -> np.random.Generator:
         """Random numbers fixed by the search's key and these labels."""
         return np.random.default_rng([self.seed, *labels])
@@ -99,11 +105,15 @@ class Scope:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user of any model from this scope should know."""
-        meaningless = self.diagnosis.unstable_pole or not self.delays
-        judged = f"A free run tells little here, so models are judged {self.horizon} step"
-        return self.diagnosis.cautions + (f"{judged}{'s' * (self.horizon != 1)} ahead.",) * bool(
-            meaningless
-        )
+        if self.delays and not self.diagnosis.unstable_pole:
+            return self.diagnosis.cautions
+        steps = f"{self.horizon} step{'s' * (self.horizon != 1)}"
+        note = f"A free run tells little here, so models are judged {steps} ahead."
+        return *self.diagnosis.cautions, note
+
+
+def _filled(data: Data, scope: Scope) -> Data:
+    return imputed(data) if lacks_whole_rows(data, scope.lags(4, 1)) else data
 
 
 def scope_of(

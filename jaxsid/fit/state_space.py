@@ -1,4 +1,4 @@
-"""State-space families: linear models, and five forms of network that start from them."""
+"""State-space models: a start for `train`, the linear family, and five forms of net beside it."""
 
 import functools
 from dataclasses import replace
@@ -6,22 +6,34 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 
 from jaxsid.cells.mlp import Layer
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.core.errors import InputError
+from jaxsid.core.precision import host_generator, traced
+from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.effort import Rung
 from jaxsid.fit.family import Family
-from jaxsid.fit.mlp import UNITS, affordable_units, kinks
-from jaxsid.fit.networks import with_more_units
+from jaxsid.fit.networks import (
+    UNITS,
+    affordable_units,
+    check_sizes,
+    kinks,
+    random_layer,
+    with_settling,
+)
 from jaxsid.fit.refining import Refined, refine
 from jaxsid.fit.scope import Scope
 from jaxsid.model.info import Info
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.scaling import Scaling
+from jaxsid.model.scores import score
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
+from jaxsid.records.lags import Lags, Regressors, Taps
+from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.observer import state_statistics
 from jaxsid.solvers.subspace import depths, stabilised, subspace, whitened
 
@@ -32,6 +44,56 @@ _POLISH, _SAFE_POLE = Rung(steps=8, decay=0, chunk=256, rows=4000), 0.99
 # A plant may integrate if the record spans no more than this many of its time constants.
 _TIME_CONSTANTS = 8
 _STEEPNESS, _LINEAR_STIFFNESS = (1.0, 0.5, 2.0), 10.0
+
+
+def state_space(
+    data: Data, order: int = 4, hidden: int = 10, lags: Lags | None = None, key: Any = 0
+) -> Model:
+    """A state-space model that starts as the linear one found by subspace identification.
+
+    `hidden` is the number of tanh units, and 0 keeps the model linear. The equations' input is
+    u(t-1) unless `lags` says otherwise; `Lags(nb=1, nk=0)` gives u(t), and so a direct term.
+    """
+    if traced(data):
+        raise InputError(
+            "state_space cannot be traced: make the start outside, and train it inside"
+        )
+    check_sizes([order], "order", least=1)
+    check_sizes([hidden], "hidden", least=0)
+    if data.inputs:
+        table = regressors_for(data, lags or Lags(nb=1, nk=1))
+    else:
+        none = Taps(np.zeros(0, np.int32), np.zeros(0, np.int32))
+        table = Regressors(none, none)
+    if len(table.y.lag):
+        raise InputError("a state-space model takes input lags only; its state holds the rest")
+    scaling, info = Scaling.of(data), Info.of(data)
+    filled = imputed(data, strict=True) if is_sparse(data) else data
+    cells = [
+        subspace(filled, table.u, scaling, depth).realise(order) for depth in depths(data, order)
+    ]
+    starts = [with_settling(Model(cell, table, scaling, info), data) for cell in cells]
+    model = min(starts, key=lambda start: score(start, data).relative_mse.sum())
+    assert isinstance(model.cell, StateSpace)
+    return model.replaced(cell=with_more_units(model.cell, hidden, host_generator(key)))
+
+
+def with_more_units(
+    cell: StateSpace,
+    count: int,
+    generator: np.random.Generator,
+    steepness: float = 1.0,
+    kinks: Bool[np.ndarray, " units"] | None = None,
+) -> StateSpace:
+    """The same function with more units, whose output weights are zero. `kinks` is for all."""
+    new = random_layer(len(cell.sees), count, generator)
+    steepness *= np.sqrt(len(cell.sees) / cell.sees.sum())
+    new = Layer(steepness * new.weights * cell.sees, max(steepness, 1) * new.bias)
+    units = Layer(
+        np.vstack([cell.units.weights, new.weights]), np.concatenate([cell.units.bias, new.bias])
+    )
+    readout = np.pad(cell.readout, [(0, 0), (0, count)])
+    return replace(cell, units=units, readout=readout, kinks=kinks)
 
 
 def _linear_structures(scope: Scope) -> list[tuple[int, bool]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
-from jaxsid.fit.arx_family import CONSTANT
+from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.refining import refine
 from jaxsid.fit.scope import Scope
 from jaxsid.model.base import AbstractModel

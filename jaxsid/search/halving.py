@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsid.core.parallel import in_threads
 from jaxsid.core.progress import Progress
-from jaxsid.fit.arx_family import CONSTANT
+from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.effort import Rung, step_work
 from jaxsid.fit.refining import refine
 from jaxsid.fit.scope import Scope

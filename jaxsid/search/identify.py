@@ -10,7 +10,7 @@ from typing import Any, Literal
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.core.progress import Progress, silent
-from jaxsid.fit.arx_family import CONSTANT
+from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.effort import EFFORTS, Effort
 from jaxsid.fit.family import Family, built_in, of_starts
 from jaxsid.fit.scope import scope_of

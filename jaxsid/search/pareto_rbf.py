@@ -86,6 +86,8 @@ def fit_pareto_rbf(
         sample = at_most(fold.held_out, rules.STACK_ROWS, pieces=4)
         fold = fold._replace(held_out=sample, judged=sample)
     scaling = Scaling.of(data) if scale else Scaling.identity(len(data.inputs), len(data.outputs))
+    # Least squares needs whole rows. Networks are still judged on the true samples alone.
+    fold = fold._replace(train=scope.filled(fold.train))
     most = search.slots(candidates or len(data))
     with one_blas_thread():
         choice = tuned(tables, scope, fold, scaling, most, width, ridge, linear, progress)
@@ -108,7 +110,9 @@ def fit_pareto_rbf(
     frame = Model(each_cell(cells, [0])[0], table, scaling, info)
     objectives = {"centres": found.masks.sum(axis=1)} | _named(found.objectives, search)
     refits = isinstance(search.solver, Ridge) and len(data) > min(len(fold.train), _SEARCH_ROWS)
-    refit = functools.partial(refitted, cells, found.front, frame, data, ridge, progress)
+    refit = functools.partial(
+        refitted, cells, found.front, frame, scope.filled(data), ridge, progress
+    )
     refit = refit if refits else None
     with one_blas_thread():
         return pareto_set(

@@ -9,7 +9,9 @@ import jaxsid
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
 from jaxsid.cells.rbf import RBF
-from jaxsid.fit.networks import mlp, rmlp, state_space
+from jaxsid.fit.mlp import mlp
+from jaxsid.fit.rmlp import rmlp
+from jaxsid.fit.state_space import state_space
 
 FAMILIES = ("arx", "polynomial", "rbf", "mlp", "rmlp", "state-space", "ensemble")
 

@@ -246,7 +246,7 @@ def test_the_examples_have_no_faults(name, noise):
 FITS = {
     "arx": lambda data: jaxsid.fit_arx(data, Lags(1, 1)),
     "polynomial": lambda data: jaxsid.fit_polynomial(data, Lags(1, 1)),
-    "rbf": lambda data: jaxsid.fit_pareto_rbf(data, Lags(1, 1)),
+    "rbf": lambda data: jaxsid.fit_pareto_rbf(data, Lags(1, 1), repair=False),
     "orders": jaxsid.search_arx_orders,
     "mlp": lambda data: jaxsid.mlp(data, Lags(1, 1), 3),
     "state space": lambda data: jaxsid.state_space(data, 1),

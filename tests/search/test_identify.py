@@ -168,6 +168,33 @@ def test_a_checkpoint_is_not_reused_for_an_edited_cell(tmp_path):
     assert resumed.errors.min() == search(jax.numpy.tanh).errors.min() < 0.02
 
 
+def test_lab_values_of_a_curved_gain_give_a_nonlinear_model():
+    def record(seed):
+        generator = np.random.default_rng(seed)
+        u = np.repeat(generator.uniform(-1, 1, 60), 25)
+        return u, lfilter([0, 0.1], [1, -0.9], u + 0.6 * u**2) + 0.01 * generator.normal(size=1500)
+
+    (u, y), fresh = record(0), record(1)
+    front = jaxsid.identify(Data(u=u, y=np.where(np.arange(1500) % 8, np.nan, y)), **LAGGED)
+    assert jaxsid.score(front, Data(u=fresh[0], y=fresh[1])).fit > 95
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_drifting_log_gives_the_plants_gain(closed):
+    generator = np.random.default_rng(3)
+    moves = np.repeat(generator.uniform(0.5, 1, 16) * np.resize([1, -1], 16), 100)
+    upset = lfilter([0.04], [1, -0.995], generator.normal(size=1600))
+    upset, u, x = upset + 0.02 * generator.normal(size=1600), moves.copy(), np.zeros(1601)
+    for t in range(1600):
+        if closed:
+            u[t] = (u[t - 1] if t else 0) + 0.02 * (moves[t] - x[t] - upset[t])
+        x[t + 1] = 0.9 * x[t] + 0.2 * (u[t - 4] if t >= 4 else 0)
+    front = jaxsid.identify(Data(u=u, y=x[:-1] + upset), effort="quick")
+    assert front.best.family == "process"
+    _, lower, upper = jaxsid.linearise(front, u=0).gain_interval(level=0.99)
+    assert 1.5 < lower < 2 < upper < 2.5
+
+
 def test_an_oscillation_without_inputs_is_forecast_and_not_averaged():
     y = lfilter([1], [1, -1.7, 0.92], np.random.default_rng(1).normal(size=1600))
     rbf = {"population": 8, "generations": 2, "max_centres": 3}

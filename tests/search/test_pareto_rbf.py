@@ -115,6 +115,14 @@ def test_an_input_that_the_chosen_lags_leave_out_is_named():
     assert not any(1 in table.u.channel for table in tables)
 
 
+def test_error_codes_are_left_out_and_outputs_may_be_missing_at_scattered_rows():
+    data = plant(0)
+    data.y[np.random.default_rng(0).random(320) < 0.3] = np.nan
+    data.u[200] = -9999
+    found = jaxsid.fit_pareto_rbf(data, LAGS, **FIXED)
+    assert "row 200" in " ".join(found.notes) and error(found, plant(1)) < 0.05
+
+
 def test_two_outputs_and_no_input():
     y = np.full((320, 2), 0.1)
     for t in range(1, len(y)):

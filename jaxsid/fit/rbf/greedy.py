@@ -13,7 +13,7 @@ from jaxsid.cells.rbf import RBF
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import bucket, host_generator, kernel, pad_axis, to_numpy
 from jaxsid.fit.family import Family
-from jaxsid.fit.mlp import network_lags
+from jaxsid.fit.networks import network_lags
 from jaxsid.fit.rbf.problem import Problem
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.rbf.solvers import Ridge
@@ -114,7 +114,7 @@ def _structures(scope: Scope) -> list[tuple[float, int]]:
 
 
 def _path(width: float, data: Data, scope: Scope) -> list[Model]:
-    return greedy_rbf_path(data, network_lags(scope), width, _SIZES, scope.seed)
+    return greedy_rbf_path(scope.filled(data), network_lags(scope), width, _SIZES, scope.seed)
 
 
 def _start(structure: tuple[float, int], data: Data, scope: Scope) -> Model:
