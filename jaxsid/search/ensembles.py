@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxsid.fit.scope import Scope
 from jaxsid.search import rules
-from jaxsid.search.candidates import Candidate, Errors, Fit
+from jaxsid.search.candidates import Candidate, Errors, Fit, overall
 from jaxsid.search.choice import beats
 from jaxsid.search.stability import Response, Stress
 

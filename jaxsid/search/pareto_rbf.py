@@ -110,10 +110,8 @@ def fit_pareto_rbf(
     frame = Model(each_cell(cells, [0])[0], table, scaling, info)
     objectives = {"centres": found.masks.sum(axis=1)} | _named(found.objectives, search)
     refits = isinstance(search.solver, Ridge) and len(data) > min(len(fold.train), _SEARCH_ROWS)
-    refit = functools.partial(
-        refitted, cells, found.front, frame, scope.filled(data), ridge, progress
-    )
-    refit = refit if refits else None
+    stack = cells, found.front, frame, scope.filled(data)
+    refit = functools.partial(refitted, *stack, ridge, progress) if refits else None
     with one_blas_thread():
         return pareto_set(
             frame, cells, found.front, objectives, refit, scope, fold, validation != 0

@@ -28,7 +28,7 @@ def stack_errors(
     free = horizon == "free" or horizon >= longest
     for record in data.records:
         for first, begin, end in stretches_of(frame, record, scope.warmup):
-            past = slice(max(first, begin - scope.warmup), begin)
+            past = slice(first, begin)
             slots = _start(held, record.u[past], record.y[past], 1 if free else horizon)
             for row in range(begin, end, _BLOCK_ROWS):
                 u, y = (signal[row : min(row + _BLOCK_ROWS, end)] for signal in record)

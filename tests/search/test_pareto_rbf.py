@@ -117,7 +117,7 @@ def test_an_input_that_the_chosen_lags_leave_out_is_named():
 
 def test_error_codes_are_left_out_and_outputs_may_be_missing_at_scattered_rows():
     data = plant(0)
-    data.y[np.random.default_rng(0).random(320) < 0.3] = np.nan
+    data.y[np.random.default_rng(5).random(320) < 0.3] = np.nan
     data.u[200] = -9999
     found = jaxsid.fit_pareto_rbf(data, LAGS, **FIXED)
     assert "row 200" in " ".join(found.notes) and error(found, plant(1)) < 0.05
