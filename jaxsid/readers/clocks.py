@@ -220,7 +220,8 @@ def best_clock(columns: list[Column], table: Table, dayfirst: bool | None) -> Cl
 
 
 def _is_constant(column: Column) -> bool:
-    return column.values.iloc[:: max(len(column.values) // 50, 1)].nunique() < 2
+    rows = len(column.values)
+    return len({str(column.values.iat[row]) for row in (0, rows // 3, rows // 2, -1)}) < 2
 
 
 def _joined(dated: list[Column]) -> Column:

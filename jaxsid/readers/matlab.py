@@ -61,7 +61,9 @@ def _loaded(path: Path) -> dict[str, Any]:
 
 
 def _with_matio(path: Path, is_hdf: bool) -> dict[str, Any]:
-    matio = require("matio", "matlab")
+    # Importing mat-io sets this option for the whole program; the context puts the user's back.
+    with pd.option_context("future.infer_string", True):
+        matio = require("matio", "matlab")
     if is_hdf:
         sizes = []
         with require("h5py", "matlab").File(path) as file:

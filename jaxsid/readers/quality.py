@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -71,7 +72,7 @@ def _bad_rows(column: Column) -> np.ndarray | None:
     codes, distinct = pd.factorize(column.values)
     if not 0 < len(distinct) <= 64:
         return None
-    cells = [str(cell).strip() for cell in distinct]
+    cells = [normalize("NFKC", str(cell)).strip() for cell in distinct]
     states = [tokens.STATES.get(cell.lower(), cell) for cell in cells]
     levels = np.asarray(pd.to_numeric(pd.Series(states), errors="coerce"), float)
     if not is_named and not any(map(_GOOD.fullmatch, cells)):

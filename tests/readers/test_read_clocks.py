@@ -101,6 +101,12 @@ def test_long_periods(log, unit, days):
         assert len(data.records) == 1 and data.sample_time == pytest.approx(days * 86400, rel=0.01)
 
 
+def test_the_date_of_the_export_is_no_clock(log):
+    table = log.record().rename(columns={"time": "b"})
+    table.insert(0, "a", "2024-05-01 12:00:00")
+    log.check(log.read(table), table)
+
+
 def test_a_calendar_in_several_columns(log):
     table = log.record()
     parts = {

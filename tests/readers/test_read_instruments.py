@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
@@ -18,6 +19,13 @@ from jaxsid.readers.reading import read
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAMES = {"inputs": "valve", "outputs": "level"}
+
+
+@pytest.fixture
+def matio():
+    # Importing it would leave this option on, which newer versions of pandas deprecate.
+    with warnings.catch_warnings(action="ignore"), pd.option_context("future.infer_string", True):
+        return pytest.importorskip("matio")
 
 
 @pytest.fixture(scope="module")
@@ -159,8 +167,8 @@ def test_what_matlab_stores_otherwise_is_read_or_named(tmp_path, log):
 
 
 @pytest.mark.parametrize("version", ["v7", "v7.3"])
-def test_matlab_objects_and_version_7_3(tmp_path, log, version, monkeypatch):
-    matio, table, path = pytest.importorskip("matio"), log.record(), str(tmp_path / "run.mat")
+def test_matlab_objects_and_version_7_3(matio, tmp_path, log, version, monkeypatch):
+    table, path = log.record(), str(tmp_path / "run.mat")
     arrays = {name: column.to_numpy()[:, None] for name, column in table.items()}
     for variables in ({"T": table}, {"T": table.set_index("time")}, arrays):
         with warnings.catch_warnings(action="ignore"):
@@ -171,8 +179,8 @@ def test_matlab_objects_and_version_7_3(tmp_path, log, version, monkeypatch):
         read(path, **NAMES)
 
 
-def test_an_object_that_is_not_needed_needs_no_extra(tmp_path, log, monkeypatch):
-    matio, table, path = pytest.importorskip("matio"), log.record(), str(tmp_path / "run.mat")
+def test_an_object_that_is_not_needed_needs_no_extra(matio, tmp_path, log, monkeypatch):
+    table, path = log.record(), str(tmp_path / "run.mat")
     arrays = {name: table[[name]].to_numpy() for name in NAMES.values()}
     settings = matio.utils.matclass.MatlabOpaque({"gain": np.ones((1, 1))}, "Rig")
     matio.save_to_mat(path, arrays | {"rig": settings}, version="v7")
@@ -182,8 +190,8 @@ def test_an_object_that_is_not_needed_needs_no_extra(tmp_path, log, monkeypatch)
         read(path, inputs="rig", outputs="level")
 
 
-def test_iddata_and_timeseries_are_read_or_explained(tmp_path, log):
-    matio, table, path = pytest.importorskip("matio"), log.record(), str(tmp_path / "run.mat")
+def test_iddata_and_timeseries_are_read_or_explained(matio, tmp_path, log):
+    table, path = log.record(), str(tmp_path / "run.mat")
     u, y = table[["valve"]].to_numpy(), table[["level"]].to_numpy()
 
     opaque = matio.utils.matclass.MatlabOpaque
