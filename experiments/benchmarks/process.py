@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 
 import jaxsid
 from experiments.benchmarks.harness import process_seconds, warm_seconds
+from jaxsid.core.parallel import one_blas_thread
 from jaxsid.core.tables import Table
 
 STEP_SAMPLES = 150
@@ -71,7 +72,8 @@ def scipy_gains(data: jaxsid.Data) -> np.ndarray:
         low = [-np.inf, 0.1, 0.1, 0] * size + [-np.inf, -1, -1]
         high = [np.inf, np.inf, np.inf, 1000] * size + [np.inf, 1, 1]
         starts = [[1, lag, lag / 4, delay] * size + [0, 0.9, 0.5] for lag, delay in SCIPY_STARTS]
-        fits = [least_squares(errors, start, bounds=(low, high), x_scale="jac") for start in starts]
+        with one_blas_thread():  # As in our fit: more threads only slow matrices this small.
+            fits = [least_squares(errors, x, bounds=(low, high), x_scale="jac") for x in starts]
         gains.append(min(fits, key=lambda fit: fit.cost).x[:-3:4])
     return np.array(gains)
 

@@ -78,6 +78,13 @@ def test_what_the_records_cannot_tell_is_named_and_unbounded(tmp_path):
     assert noise.numerator[1] == table["c1"].value
 
 
+def test_copies_of_an_input_cannot_be_told_apart():
+    u, y = plants.lag_log(np.random.default_rng(0), 600)
+    with pytest.warns(jaxsid.DataWarning, match="duplicates"):
+        table = parameters(fit_process(Data(u=np.c_[u, 3 - 2 * u], y=y)))
+    assert {"gain from u1 to y", "gain from u2 to y"} <= set(table.unidentifiable)
+
+
 def test_a_model_without_a_covariance_of_its_own_says_so():
     data = Data(**dict(zip("uy", plants.lag_log(np.random.default_rng(3), 400), strict=True)))
     model = fit_process(data)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsid.cells.process import Process
 from jaxsid.diagnose.feedback import excitation
 from jaxsid.fit.linear_models import assembled
-from jaxsid.fit.process.forms import Form, Paths, path_values, sampled, sources, with_path
+from jaxsid.fit.process.forms import NAMES, Form, Paths, path_values, sampled, sources, with_path
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, interpolated
@@ -69,6 +69,11 @@ def _uncertainty(estimate: Estimate, untold: Sequence[Key]) -> Uncertainty:
     assert isinstance(estimate.meaning, Paths)
     factor, blind = uncertainty(estimate, trust_noise=False)
     chosen = any(len(rules.forms) > 1 for rules in estimate.meaning.rules)
+    # Inputs that are copies of each other could swap their paths.
+    allowed = [source for source, rules in enumerate(estimate.meaning.rules) if rules.forms]
+    alike = abs(np.atleast_2d(np.corrcoef(estimate.series.moves[[*allowed, -1]]))) > 1 - 1e-12
+    copies = [source for source, row in zip(allowed, alike, strict=False) if row.sum() > 1]
+    untold = [*untold, *((name, source) for name in NAMES for source in copies)]
     hidden = np.eye(len(estimate.free))[[key in untold for key in estimate.free]]
     return Uncertainty(factor * (_CHOICE if chosen else 1), np.vstack([blind, hidden]))
 
