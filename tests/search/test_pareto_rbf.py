@@ -120,7 +120,10 @@ def test_error_codes_are_left_out_and_outputs_may_be_missing_at_scattered_rows()
     data.y[np.random.default_rng(5).random(320) < 0.3] = np.nan
     data.u[200] = -9999
     found = jaxsid.fit_pareto_rbf(data, LAGS, **FIXED)
-    assert "row 200" in " ".join(found.notes) and error(found, plant(1)) < 0.05
+    data.u[200] = np.nan
+    np.testing.assert_array_equal(found.errors, jaxsid.fit_pareto_rbf(data, LAGS, **FIXED).errors)
+    assert "row 200" in " ".join(found.notes)
+    assert error(found, plant(1)) < error(found.select(size=0), plant(1)) / 5
 
 
 def test_two_outputs_and_no_input():
