@@ -6,13 +6,15 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtri
 
+from jaxsid.analysis.validity import MARGIN
 from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import as_model, weighted_members
-from jaxsid.model.held_out import blocks_with_spread, mean_and_spread
+from jaxsid.model.held_out import HORIZONS, blocks_with_spread, mean_and_spread
 from jaxsid.model.prediction import (
     Run,
     as_given,
+    input_table,
     resolve_warmup,
     simulate,
     stretches_of,
@@ -52,8 +54,11 @@ def predict_interval(
             rows = slice(stretch.begin, stretch.end)
             blocks = list(blocks_with_spread(model, record, stretch, horizon))
             y, spread = np.concatenate(blocks, axis=1)[:, :, 0]
-            ages = _ages(record.y[rows], horizon)
-            interval[:, rows], predicted[rows] = _around(model, y, spread, ages, level), True
+            ages, excess = _ages(record.y[rows], horizon), _excess(model, record.u)[rows]
+            interval[:, rows], predicted[rows] = (
+                _around(model, y, spread, excess, ages, level),
+                True,
+            )
         intervals.append(interval)
         runs.append(Run(interval[0], predicted))
     if not any(run.predicted.any() for run in runs):
@@ -68,7 +73,8 @@ def simulate_interval(model: Any, u: Any, history: Any = None, level: float = 0.
     members = [member.with_info(warmup=model.warmup) for member, _ in weighted_members(model)]
     runs = np.array([simulate(member, u, history) for member in members], float)
     y, spread = mean_and_spread(model, runs.reshape(*runs.shape[:2], -1))
-    interval = _around(model, y, spread, _ages(y, "free"), level)
+    excess = _excess(model, input_table(model, u)[0])
+    interval = _around(model, y, spread, excess, _ages(y, "free"), level)
     return Interval(*interval.reshape(3, *runs.shape[1:]))
 
 
@@ -100,18 +106,51 @@ def _ages(
 
 
 @np.errstate(all="ignore")
+def _excess(
+    model: AbstractModel, u: Float[np.ndarray, "time inputs"]
+) -> Float[np.ndarray, "time 1"]:
+    """How far past their training ranges the inputs are or lately were, in widths of those."""
+    if not model.info.ranges:
+        return np.zeros((len(u), 1))
+    low, high = np.array(model.info.ranges)[: u.shape[1]].T
+    beyond = np.fmax.reduce(np.maximum(low - u, u - high) / (high - low), axis=1, initial=0)
+    fading = np.arange(len(u)) / max(model.warmup, HORIZONS)
+    peaks = np.maximum.accumulate(np.log(np.clip(beyond - MARGIN, 0, 1e100)) + fading)
+    return np.exp(peaks - fading)[:, None]
+
+
+def _extrapolation(model: AbstractModel, y: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Out there the plant may level off or carry on, whatever the model does. The bound grows as a
+    square at first, as a series' remainder does, and spans both from half a width on.
+    """
+    if not excess.any():
+        return np.zeros_like(y)
+    low, high = np.array(model.info.ranges)[len(model.inputs) :].T
+    overshoot = np.maximum(np.maximum(low - y, y - high), 0)
+    return np.minimum(2 * excess, 1) * (overshoot + 2 * excess * (high - low))
+
+
+@np.errstate(all="ignore")
 def _around(
-    model: AbstractModel, y: np.ndarray, spread: np.ndarray, ages: np.ndarray, level: float
+    model: AbstractModel,
+    y: np.ndarray,
+    spread: np.ndarray,
+    excess: np.ndarray,
+    ages: np.ndarray,
+    level: float,
 ) -> Float[np.ndarray, "3 time outputs"]:
     errors = model.info.errors
     # Quantiles over those of a normal change slowly with the level, so they interpolate well.
     knots, normal = ndtri((1 + np.array(errors["levels"])) / 2), ndtri((1 + level) / 2)
-    widths = np.empty_like(y)
+    widths, unknown = np.empty_like(y), _extrapolation(model, y, excess)
     for output, table in enumerate(np.array(errors["half_widths"], float)):
         at_level = np.array([normal * np.interp(normal, knots, row / knots) for row in table])
         scale = _at_ages(np.array(errors["scales"][output], float), ages[:, output])
         widening = np.hypot(1, np.where(scale > 0, spread[:, output] / scale, 0))
-        widths[:, output] = _at_ages(at_level, ages[:, output]) * widening
+        usual = _at_ages(at_level, ages[:, output])
+        # A short horizon gives an unknown response less time to show, as it does the known errors.
+        shown = np.fmin(usual / at_level[-1], 1)
+        widths[:, output] = usual * widening + shown * unknown[:, output]
     known = np.isfinite(widths) & np.isfinite(y)
     return np.array([y, np.where(known, y - widths, -np.inf), np.where(known, y + widths, np.inf)])
 

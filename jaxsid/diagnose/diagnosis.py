@@ -24,7 +24,16 @@ from jaxsid.records.data import Data, check_data, interpolated
 from jaxsid.records.excerpts import at_most
 
 _SHORTEST_RECORD, _SAMPLE_ROWS, _UNSTABLE_POLE = 6, 8000, 1.02
-_TOPICS = "bad samples", "rails", "delays", "time scales", "feedback", "periodicity", "excitation"
+# What is said of each topic that has no finding.
+_TOPICS = {
+    "bad samples": "No spikes, error codes or freezes were found.",
+    "rails": "No output stops at a hard limit.",
+    "delays": "No input acts on the outputs.",
+    "time scales": "None could be read.",
+    "feedback": "No input seems to come from a controller.",
+    "periodicity": "The inputs have no long period.",
+    "excitation": "There are no inputs.",
+}
 
 
 class Finding(NamedTuple):
@@ -94,8 +103,8 @@ class Diagnosis:
     def table(self) -> Table:
         findings = list(self._findings())
         rows = [
-            (topic, " ".join(f.text for f in findings if f.topic == topic) or "Nothing found.")
-            for topic in _TOPICS
+            (topic, " ".join(f.text for f in findings if f.topic == topic) or nothing)
+            for topic, nothing in _TOPICS.items()
         ]
         return Table(("topic", "finding"), rows, repr(self.data))
 
@@ -156,7 +165,7 @@ class Diagnosis:
             )
             yield Finding("excitation", text, True)
         else:
-            yield Finding("excitation", f"{name!r} is varied enough.")
+            yield Finding("excitation", f"{name!r} is varied enough to show the plant's dynamics.")
 
     def _of_time_scales(self) -> Iterator[Finding]:
         for name, constant in self.time_constants.items():

@@ -84,7 +84,7 @@ def _check_model(model: Model) -> None:
         _check_disturbance(model.disturbance, outputs)
     _expect(isinstance(model.cell, Cell), "the cell")
     # The padded cell is the one that runs, and a set's members share a few traces of it.
-    _check_cell(model.cell.padded(), table.size, outputs)
+    check_cell(model.cell.padded(), table.size, outputs)
     # This follows the cell's own indices into the regressors.
     model.trimmed()
 
@@ -105,7 +105,7 @@ def _check_taps(taps: Any, channels: int, least: int, reach: Any) -> None:
 
 
 @working_precision()
-def _check_cell(cell: Cell, regressors: int, outputs: int) -> None:
+def check_cell(cell: Cell, regressors: int, outputs: int) -> None:
     _expect(_is_count(cell.hidden_size) and _is_count(cell.settling), "the cell's state")
     hidden, x, y = (
         jax.ShapeDtypeStruct((size,), real_dtype())
@@ -114,7 +114,10 @@ def _check_cell(cell: Cell, regressors: int, outputs: int) -> None:
     arrays, rest = eqx.partition(cast(cell), eqx.is_array)
     leaves, layout = jax.tree.flatten(rest)
     output, state = _one_sample.eval_shape(tuple(leaves), layout, arrays, hidden, x, y)
-    _expect((output.shape, state.shape) == (y.shape, hidden.shape), "the cell's shapes")
+    for what, found, wanted in (("output", output, y), ("advance", state, hidden)):
+        if found.shape != wanted.shape:
+            name = type(cell).__name__
+            raise InputError(f"{name}.{what} gives shape {found.shape}, not {wanted.shape}")
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -63,8 +63,8 @@ def has_covariance(model: Any) -> bool:
 def check_covariance(model: Any) -> Model:
     if not has_covariance(model):
         raise InputError(
-            "this model has no parameter covariance: those straight from fit_process and "
-            "fit_transfer have one, and lose it if their parameters change"
+            "this model has no parameter covariance: those straight from fit_process, "
+            "fit_transfer and train(disturbance='auto') have one, until their parameters change"
         )
     return model
 

@@ -66,14 +66,7 @@ def simulate(model: Any, u: Any, history: Any = None) -> Any:
     is a table, and else `(T, outputs)`.
     """
     model = as_model(model)
-    if isinstance(u, int | np.integer) and not model.inputs and u >= 0:
-        limits.check_size(f"a run of {u:,} samples", int(u), 4 * len(model.outputs))
-        u, flat = np.empty((u, 0)), True
-    else:
-        if model.channels.named and hasattr(u, "columns"):
-            u = Data(u=u, y=np.zeros(np.shape(u)[0]), outputs=["\0"]).select(model.inputs).u
-        flat = np.ndim(u) == 1
-    u = signal_table(u, len(model.inputs), "u")
+    u, flat = input_table(model, u)
     if len(u) == 0:
         raise InputError("there are no samples to simulate")
     if array_module(u) is np and not np.isfinite(u).all():
@@ -85,6 +78,18 @@ def simulate(model: Any, u: Any, history: Any = None) -> Any:
     y = _run_stretch(model, record, Stretch(0, len(past.y), len(record.y)), "free")
     warn_of_divergence([Run(y, np.ones(len(y), bool))])
     return y[:, 0] if flat and len(model.outputs) == 1 else y
+
+
+def input_table(model: AbstractModel, u: Any) -> tuple[Float[Any, "time inputs"], bool]:
+    """What `simulate` takes, as a table in the model's order, and whether it was no table."""
+    if isinstance(u, int | np.integer) and not model.inputs and u >= 0:
+        limits.check_size(f"a run of {u:,} samples", int(u), 4 * len(model.outputs))
+        u, flat = np.empty((u, 0)), True
+    else:
+        if model.channels.named and hasattr(u, "columns"):
+            u = Data(u=u, y=np.zeros(np.shape(u)[0]), outputs=["\0"]).select(model.inputs).u
+        flat = np.ndim(u) == 1
+    return signal_table(u, len(model.inputs), "u"), flat
 
 
 def as_given(parts: Sequence[Any], aligned: Data, given: Data) -> Any:

@@ -50,13 +50,11 @@ def mixture(
     def leaders(fold: int, output: int) -> list[Member]:
         """The fold's best safe models, no two from one start."""
         found: dict[str, Member] = {}
-        bound = np.inf
         for each in sorted(pool, key=lambda each: each.scores[fold, output]):
-            score = each.scores[fold, output]
-            if len(found) == most or not score < bound:
+            if len(found) == most or not each.scores[fold, output] < np.inf:
                 break
             if each.label not in found and stress.allows(response(each.fits[fold])):
-                found[each.label], bound = Member(each, fold), min(bound, rules.CLOSE * score)
+                found[each.label] = Member(each, fold)
         return list(found.values())
 
     def agreeing(members: list[Member], output: int) -> list[Member]:

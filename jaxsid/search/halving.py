@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import math
 import threading
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -86,13 +87,19 @@ def _correlation_time(errors: Errors) -> float:
 def _entrants(screened: Sequence[Candidate], scope: Scope) -> list[Candidate]:
     """The families take turns, so that a tight budget still tries each."""
     queues = []
-    for family, group in itertools.groupby(screened, lambda each: each.family):
+    trainable = (each for each in screened if each.family is not CONSTANT and not each.final)
+    for family, group in itertools.groupby(trainable, lambda each: each.family):
         own = sorted(group, key=lambda each: each.error)
         if family.fitted:
-            beaten = {each: sum(dominates(other, each) for other in own) for each in own}
-            own = sorted(own, key=beaten.__getitem__)[: scope.effort.shortlist]
-        queues.append([each for each in own if family is not CONSTANT and not each.final])
-    queues.sort(key=lambda own: bool(own) and own[0].family.fitted)
+            places = [sum(dominates(other, each) for other in own) for each in own]
+        else:
+            # Random starts of one structure have the same error, and wait until each has had one.
+            places = [
+                sum(math.isclose(o.error, c.error) for o in own[:i]) for i, c in enumerate(own)
+            ]
+        queue = [own[index] for index in np.argsort(places, kind="stable")]
+        queues.append(queue[: scope.effort.shortlist] if family.fitted else queue)
+    queues.sort(key=lambda own: own[0].family.fitted)
     return [each for turn in itertools.zip_longest(*queues) for each in turn if each]
 
 

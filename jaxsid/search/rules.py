@@ -41,8 +41,8 @@ STRETCH, STRESS_ROWS, BLOW_UP = 1.35, 4096, 5.0
 # A linear model with less error than this vouches for an integrator, up to this many widths.
 CREDIBLE, DRIFT = 0.7, 300.0
 
-# An ensemble takes at most this many of each fold's models, within this ratio of the best score.
-MOST_PER_FOLD, CLOSE = 8, 1.5
+# An ensemble takes at most this many of each fold's models.
+MOST_PER_FOLD = 8
 # Of at least this many members, those go that stray this far, against the median member.
 QUORUM, DISSENT = 5, 1.25
 # A refit may lose this much, in log error on all rows, before the fold's model is kept instead.

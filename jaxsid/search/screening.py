@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from jaxsid.core.parallel import in_threads
 from jaxsid.core.progress import Progress
 from jaxsid.fit.family import Family
 from jaxsid.fit.scope import Scope
+from jaxsid.model.consistency import check_cell
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.search.candidates import Candidate, Fit
@@ -24,11 +26,13 @@ def screen(
 
     def attempt(job: tuple[Family, Hashable]) -> Candidate | Exception:
         try:
-            pairs = [(start_of(*job, fold.sample, scope), fold) for fold in folds]
-            return Candidate(
-                *job, tuple(Fit.of(model, fold, scope, model) for model, fold in pairs)
-            )
+            models = [start_of(*job, fold.sample, scope) for fold in folds]
         except (InputError, np.linalg.LinAlgError) as refusal:
+            return refusal
+        check_cell(models[0].cell.padded(), models[0].regressors.size, len(scope.spread))
+        try:
+            return Candidate(*job, tuple(map(Fit.of, models, folds, repeat(scope), models)))
+        except InputError as refusal:
             return refusal
 
     listed = [[(family, each) for each in family.structures(scope)] for family in families]

@@ -49,14 +49,19 @@ def uncertainty(estimate: Estimate, trust_noise: bool) -> Uncertainty:
 
 def orthonormal(slopes: Signals) -> tuple[Signals, Factor, Factor]:
     """A basis of these signals, their weights in it, and the weights that make nothing of them."""
-    sizes = np.linalg.norm(slopes, axis=1)
+    factor, blind = factors(slopes @ slopes.T)
+    return factor @ slopes, factor, blind
+
+
+def factors(information: Float[np.ndarray, "values values"]) -> Uncertainty:
+    """The inverse of an information matrix, and the directions in which it has none."""
+    sizes = np.sqrt(np.maximum(information.diagonal(), 0))
     felt = sizes > _FELT
     sizes = np.where(felt, sizes, 1)
-    slopes = slopes * (felt / sizes)[:, None]
-    information, directions = np.linalg.eigh(slopes @ slopes.T)
-    seen = information > _BLIND
-    weights = (directions[:, seen] / np.sqrt(information[seen])).T
-    return weights @ slopes, weights / sizes, directions[:, ~seen].T / sizes
+    shares, directions = np.linalg.eigh(information * np.outer(felt / sizes, felt / sizes))
+    seen = shares > _BLIND
+    weights = (directions[:, seen] / np.sqrt(shares[seen])).T
+    return Uncertainty(weights / sizes, directions[:, ~seen].T / sizes)
 
 
 def _past_errors(estimate: Estimate) -> Signals:

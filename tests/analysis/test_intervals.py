@@ -8,6 +8,7 @@ import jaxsid
 from jaxsid import Data, InputError, calibrate, predict_interval, simulate_interval
 from jaxsid.model.held_out import held_out_errors, pooled_errors
 from jaxsid.systems import example
+from tests import oracles
 from tests.analysis.models import (
     FAMILIES,
     first_order,
@@ -122,6 +123,19 @@ def test_a_model_that_diverged_has_unbounded_intervals():
 def test_an_exact_model_has_bounds_of_no_width():
     data = Data(u=np.ones(50), y=np.full(50, 2.0))
     np.testing.assert_array_equal(predict_interval(calibrate(first_order(0.5), data), data), 2)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_bounds_widen_past_the_training_inputs_and_narrow_again(degree):
+    generator = np.random.default_rng(0)
+    u = np.repeat(generator.uniform(-1, 1, 80), 10)
+    data = Data(u=u, y=oracles.lag(np.tanh(u), 0.7) + 0.01 * generator.normal(size=800))
+    model = calibrate(jaxsid.fit_polynomial(data, jaxsid.Lags(1, 1), degree), data)
+    plan = np.repeat([0.0, 1.5, 2.5, -4.0, 0.0], [30, 30, 30, 30, 300])
+    _, lower, upper = simulate_interval(model, plan, data)
+    truth = oracles.lag(np.tanh(plan), 0.7)
+    assert ((lower <= truth) & (truth <= upper))[35:].all()
+    assert (upper - lower)[-1] < 1.2 * (upper - lower)[29] < (upper - lower)[59]
 
 
 def test_refusals_name_the_cause():

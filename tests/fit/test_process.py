@@ -166,17 +166,13 @@ def test_an_earlier_structure_is_refitted_to_other_records():
     assert_near(second, gain=3)
 
 
-def test_training_says_that_it_drops_the_disturbance():
-    data = Data(**dict(zip("uy", plants.lag_log(np.random.default_rng(9), 400, 0), strict=True)))
+def test_training_keeps_the_disturbance_and_finds_the_same_fit():
+    data = Data(**dict(zip("uy", plants.lag_log(np.random.default_rng(9), 600), strict=True)))
     model = fit_process(data)
-    with pytest.warns(jaxsid.DataWarning, match="drops the model of the disturbance"):
-        trained = jaxsid.train(
-            model.replaced(cell=replace(model.cell, gain=model.cell.gain / 2)), data
-        )
-    assert trained.disturbance is None
-    assert_allclose(trained.cell.gain, model.cell.gain, rtol=0.01)
-    with pytest.raises(InputError, match="no parameter covariance"):
-        parameters(trained)
+    trained = jaxsid.train(model.replaced(cell=replace(model.cell, gain=model.cell.gain / 2)), data)
+    ours, theirs = (parameters(each)["gain"] for each in (trained, model))
+    assert trained.disturbance is not None and abs(ours.value - theirs.value) < theirs.error
+    assert ours.error == pytest.approx(theirs.error, rel=0.4)
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,8 @@ def test_a_users_family_is_searched_and_grown_like_ours():
     best = jaxsid.identify(data, families=[family]).best
     assert (best.family, best.parameter_count, best.history) == ("Powers", 2, 2)
     assert runs_natively(best) == runs_natively(jaxsid.fit_arx(data, Lags(1, 1)))
+    with pytest.raises(InputError, match=r"Powers.output gives shape \(1,\), not \(2,\)"):
+        jaxsid.identify(Data(u=u, y=np.c_[data.y, u]), families=[family], effort="quick")
     refusing = jaxsid.Family("deep", lambda scope: [300], start)
     with pytest.raises(InputError, match="300"):
         jaxsid.identify(data, families=["arx", refusing], effort="quick")

@@ -1,6 +1,5 @@
 """`train`: fit any cell at any horizon."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -12,10 +11,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.core import limits
-from jaxsid.core.errors import DataWarning, InputError, check_count
+from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.core.progress import Progress, silent
 from jaxsid.diagnose.faults import check_values
+from jaxsid.fit.arma import DISTURBANCES
 from jaxsid.fit.training.job import Job
 from jaxsid.fit.training.schedule import Run, run_stages
 from jaxsid.model.ensemble import as_model
@@ -57,6 +57,7 @@ def train_each(
     output_weights: Sequence[float] | None = None,
     loss: Literal["squared", "robust"] | Loss = "squared",
     estimate_states: bool | None = None,
+    disturbance: str | None = None,
     warmup: int | None = None,
     progress: Progress = silent,
     mesh: Any = None,
@@ -75,12 +76,17 @@ def train_each(
       array of errors, in the model's scaled units, to their losses.
     - `estimate_states`: whether each record's initial state is fitted too, instead of being set
       from `warmup` measured rows. By default the cell says; state-space ones do.
+    - `disturbance`: "auto", "none", "ar", "arma" or "integrating" goes on to fit that filter and
+      the dynamics together, on the prediction error, and gives the parameters' covariance. It is
+      "auto" for a start that has a disturbance.
     - `mesh`: a `jax.sharding.Mesh` to spread the starts over.
 
     `info.details` of a result has its `loss` (on `validation`, if given) and `loss_history`. A
     start that still diverges has an infinite loss; if all do, that is an error, unless traced.
     """
     starts = _checked_starts(models)
+    disturbed = any(getattr(as_model(model), "disturbance", None) for model in models)
+    disturbance = disturbance or ("auto" if disturbed else None)
     data = with_channels(data, starts[0].channels)
     horizon = _checked_horizon(horizon, data)
     iterations = (100 if optimiser is None else 1000) if iterations is None else iterations
@@ -91,6 +97,9 @@ def train_each(
         check_values(data)
     if is_traced := traced(starts, data, weights, weight_decay):
         starts, data = cast((starts, data))
+    if disturbance is not None:
+        given = optimiser, validation, sample_weights, output_weights
+        _check_disturbance(disturbance, is_traced or loss != "squared", *given)
     data, weights, held_out = _hold_out(data, weights, validation)
     starts = [_described(start, data) for start in starts]
     first = starts[0]
@@ -114,11 +123,34 @@ def train_each(
         progress,
         mesh,
     )
-    runs = run_stages(job)
+    results = starts if disturbed else _trained(job)
+    if disturbance is not None:
+        from jaxsid.fit.training.disturbed import with_disturbance  # Few calls need to load it.
+
+        # Free-run training finds dynamics that whitening hides, but may settle on the drift.
+        results = [
+            with_disturbance([start, *[trained] * (not disturbed)], job, disturbance)
+            for start, trained in zip(starts, results, strict=True)
+        ]
     progress("training", iterations, iterations)
-    if not is_traced and all(run.loss == np.inf for run in runs):
+    return results
+
+
+def _trained(job: Job) -> list[Model]:
+    runs = run_stages(job)
+    if not traced(runs) and all(run.loss == np.inf for run in runs):
         raise InputError("the model diverges on these records, and training did not cure it")
-    return [_result(job, start, run) for start, run in zip(starts, runs, strict=True)]
+    return [_result(job, start, run) for start, run in zip(job.starts, runs, strict=True)]
+
+
+def _check_disturbance(kind: Any, unusual: bool, *options: Any) -> None:
+    if not isinstance(kind, str) or kind not in DISTURBANCES:
+        raise InputError(f"the disturbance is one of {list(DISTURBANCES)}, not {kind!r}")
+    if unusual or any(option is not None for option in options):
+        raise InputError(
+            "a disturbance is fitted by maximum likelihood, so it cannot be traced and takes no "
+            "optimiser, loss, weights or validation; model.undisturbed() trains with those"
+        )
 
 
 def _result(job: Job, start: Model, run: Run) -> Model:
@@ -190,9 +222,6 @@ def _hold_out(
 
 def _checked_starts(models: Sequence[Any]) -> list[Model]:
     given = [as_model(model) for model in models]
-    if any(isinstance(each, Model) and each.disturbance is not None for each in given):
-        message = "train fits the dynamics alone, and drops the model of the disturbance"
-        warnings.warn(f"{message}; under drift or feedback that biases them", DataWarning, 3)
     starts = [each.undisturbed() for each in given]
     singles = [start for start in starts if isinstance(start, Model)]
     if not singles or len(singles) < len(starts):

@@ -1,0 +1,73 @@
+"""Any cell trained together with its disturbance."""
+
+import numpy as np
+import optax
+import pytest
+from scipy.signal import lfilter
+
+import jaxsid
+from jaxsid import Data, InputError, Lags
+from tests import plants
+
+
+def test_under_feedback_the_disturbance_removes_the_bias():
+    data = Data(**plants.loop_log(np.random.default_rng(1)))
+    start = jaxsid.fit_arx(data, Lags(1, 1, 6))
+    model = jaxsid.train(start, data, disturbance="auto")
+    _, lower, upper = jaxsid.linearise(model, u=0).gain_interval(level=0.99)
+    process = np.ravel(jaxsid.linearise(jaxsid.fit_process(data), u=0).gain_interval(level=0.99))
+    assert lower < 2 < upper and upper - lower < 1.2 * (process[2] - process[1])
+    truth = plants.step_response([2], [20, 1], 5, 40)
+    ours, plain = (
+        np.abs(jaxsid.linearise(each, u=0).step_response(40)[:, 0, 0] - truth).max()
+        for each in (model, jaxsid.train(start, data))
+    )
+    assert ours < plain / 2
+
+
+def test_an_arx_cell_with_a_disturbance_is_the_box_jenkins_fit():
+    generator = np.random.default_rng(0)
+    u = plants.moves(generator, 1500, 12)
+    y = (
+        lfilter([0, 0.4], [1, -0.8], u)
+        + lfilter([1, 0.4], [1, -0.9], generator.normal(size=1500)) / 10
+    )
+    data = Data(u=u, y=y)
+    ours = jaxsid.train(jaxsid.fit_arx(data, Lags(1, 1)), data, disturbance="arma")
+    theirs = jaxsid.fit_transfer(data, nb=1, nf=1, nc=1, nd=1, nk=1)
+    found, expected = (np.ravel(jaxsid.linearise(m, u=0).gain_interval()) for m in (ours, theirs))
+    np.testing.assert_allclose(found, expected, atol=0.15 * (expected[2] - expected[1]))
+
+
+def test_a_network_learns_a_curve_and_not_the_drift(tmp_path):
+    generator = np.random.default_rng(2)
+    u = plants.moves(generator, 1200, 30)
+
+    def respond(u):
+        return lfilter([0, 0.2], [1, -0.8], u + 0.5 * u**2)
+
+    y = respond(u) + np.cumsum(0.02 * generator.normal(size=1200))
+    data, fresh = Data(u=u, y=y), np.repeat([0, 0.8, -0.8, 0.3], 40)
+    start = jaxsid.mlp(data, Lags(1, 1), 3)
+
+    def miss(model):
+        run = jaxsid.simulate(model.undisturbed(), np.r_[np.zeros(100), fresh], data)[99:]
+        return np.std(run[1:] - run[0] - respond(fresh))
+
+    model = jaxsid.train(start, data, disturbance="integrating")
+    assert miss(model) < min(0.05, miss(jaxsid.train(start, data)) / 2)
+    jaxsid.save(model, tmp_path / "model")
+    assert jaxsid.score(jaxsid.load(tmp_path / "model"), data, horizon=1).rmse < 0.022
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"disturbance": "pink"}, "one of"),
+        ({"disturbance": "ar", "optimiser": optax.adam(1)}, "no opt"),
+    ],
+)
+def test_options_that_do_not_suit_are_named(options, message):
+    data = jaxsid.systems.example("linear", 100)
+    with pytest.raises(InputError, match=message):
+        jaxsid.train(jaxsid.fit_arx(data, Lags(1, 1)), data, **options)
