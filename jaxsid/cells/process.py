@@ -126,7 +126,10 @@ class Process(Cell):
         own = np.array(self.integrating, np.int32)
         levels = hidden[2 * paths :] + inflow[own]
         following = jnp.concatenate([value.ravel(), rate.ravel(), levels])
-        return following, predicted + self.bias.at[own].set(levels)
+        # A gather, since a native loop cannot hold a scatter.
+        places = np.arange(len(self.bias))
+        places[own] = len(self.bias) + np.arange(len(own))
+        return following, predicted + jnp.concatenate([self.bias, levels])[places]
 
 
 def transition(xp: Any, ratio: Any, time: Any) -> tuple[tuple[Any, Any], tuple[Any, Any]]:

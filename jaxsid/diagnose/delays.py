@@ -8,7 +8,7 @@ from jaxsid.records.lags import Lags
 from jaxsid.solvers.arx_losses import ArxLosses
 from jaxsid.solvers.least_squares import complete_rows
 
-_LONGEST_DELAY, _MOST_COLUMNS = 100, 1000
+_LONGEST_DELAY, _MOST_COLUMNS = 400, 1000
 _WINDOW, _ORDER = 5, 4
 
 

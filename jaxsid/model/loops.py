@@ -36,7 +36,7 @@ def runs_natively(model: Model) -> bool:
         and jax.__version_info__ < (0, 12)
         and model.regressors.reaches is None
         and max(*sizes, model.reach * channels) <= _LARGEST_ARRAY
-        and (type(model.cell).__module__.startswith("jaxsid.") or _is_plain(model))
+        and (type(model.cell).__module__.startswith("jaxsid.cells.") or _is_plain(model))
     )
 
 

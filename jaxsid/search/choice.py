@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.signal import lfilter
+from scipy.linalg import solve_banded
 
 from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate, Errors, overall, rmse
@@ -90,11 +90,12 @@ def _without_drift(
     signals: Float[np.ndarray, "2 rows"], joined: Bool[np.ndarray, " steps"]
 ) -> Float[np.ndarray, "2 steps"]:
     """Both signals through the inverse of the ARMA(1,1) filter that suits the first best."""
+    pairs = np.vstack([signals[:, 1:], signals[:, :-1]]) * joined
 
     def filtered(zero: float) -> np.ndarray:
-        now, before = (
-            lfilter([1], [1, -zero], s * joined) for s in (signals[:, 1:], signals[:, :-1])
-        )
+        # A recursion, solved as a banded system: SciPy's signal module is slow to import.
+        bands = np.outer([1, -zero], np.ones(len(joined)))
+        now, before = np.split(solve_banded((1, 0), bands, pairs.T, check_finite=False).T, 2)
         return now - before * (now[0] @ before[0]) / (before[0] @ before[0] + 1e-300)
 
     return min(map(filtered, rules.ZEROS), key=lambda each: each[0] @ each[0])

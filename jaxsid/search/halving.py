@@ -182,7 +182,8 @@ def _grown(
         model, anchor = (grow(each, scope, scope.generator(4, number)) for each in pair)
         if model is None or anchor is None:
             return None
-        fits.append(replace(fit, model=model, anchor=anchor))
+        states = fit.states if model.cell.hidden_size == fit.model.cell.hidden_size else None
+        fits.append(replace(fit, model=model, anchor=anchor, states=states))
     larger = replace(candidate, fits=tuple(fits))
     room = len(folds[0].train) * len(scope.spread) / rules.ROWS_PER_PARAMETER
     return larger if larger.size <= min(room, scope.most_parameters) else None

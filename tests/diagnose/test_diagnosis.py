@@ -25,6 +25,13 @@ def test_dead_times_are_found_also_behind_an_even_nonlinearity(delay, shape):
     assert find_delays(Data(u=u, y=y), {0: 0}, 100) == {0: delay}
 
 
+def test_a_dead_time_of_hundreds_of_samples_is_found():
+    generator = np.random.default_rng(0)
+    u = np.repeat(generator.uniform(-1, 1, 60), generator.integers(20, 100, 60))
+    y = lag(u, delay=260) + 0.01 * generator.normal(size=len(u))
+    assert jaxsid.diagnose(Data(u=u, y=y)).delays == {"u": 260}
+
+
 def test_an_idle_input_is_dropped_but_one_that_acts_in_a_product_is_kept():
     generator = np.random.default_rng(0)
     u = generator.uniform(-1, 1, (1200, 3))
