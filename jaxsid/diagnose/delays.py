@@ -9,7 +9,7 @@ from jaxsid.solvers.arx_losses import ArxLosses
 from jaxsid.solvers.least_squares import complete_rows
 
 _LONGEST_DELAY, _MOST_COLUMNS = 400, 1000
-_WINDOW, _ORDER = 5, 4
+_WINDOW, _ORDER, _USUAL_LAGS = 5, 4, 20
 
 
 def find_delays(data: Data, earliest: dict[int, int], longest: int) -> dict[int, int]:
@@ -54,7 +54,9 @@ def find_delays(data: Data, earliest: dict[int, int], longest: int) -> dict[int,
         costs = cost(trials, np.broadcast_to(last, trials.shape))
         lost = [matters(own - costs[0], dropped) for dropped, own in enumerate(costs)]
         # An earlier lag may matter a little: only a clear absence of effect makes a delay.
-        sharp = [rise.max() > np.log(rows) + 4 for rise in np.diff(costs, axis=0)]
+        # Among hundreds of lags, one would show that much by luck.
+        clear = np.log(rows) + 4 + 2 * np.log(max(len(trials) / _USUAL_LAGS, 1))
+        sharp = [rise.max() > clear for rise in np.diff(costs, axis=0)]
         if any(lost):
             delays[index] = int(
                 trials[min(lost.index(True) - 1, [*sharp, True].index(True)), place]

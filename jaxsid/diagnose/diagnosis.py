@@ -1,5 +1,6 @@
 """`diagnose`: the findings on a set of records, as one frozen value."""
 
+import functools
 import math
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,7 @@ from jaxsid.diagnose.feedback import Excitation, excitation
 from jaxsid.diagnose.periodicity import Periodicity, periodicity
 from jaxsid.diagnose.rails import find_rails
 from jaxsid.diagnose.redundancy import uninformative_inputs
-from jaxsid.diagnose.time_scales import forecast_horizon, largest_pole, time_constants
+from jaxsid.diagnose.time_scales import Path, find_paths, forecast_horizon, largest_pole
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, check_data, interpolated
 from jaxsid.records.excerpts import at_most
@@ -53,11 +54,10 @@ class Diagnosis:
     - `redundant`: inputs that are constant or copies, with the reason. They are in nothing else.
     - `excitation`: what each input shows of feedback, and whether it moves enough.
     - `delays`: the first lag at which each input acts. One with no effect is absent.
-    - `time_constants`: of each output; infinite if it seems to integrate, NaN if none suits it.
     - `forecast_horizon`: how far ahead the outputs' own past explains half of their variance.
     - `unstable_pole`: the size of a pole that a controller keeps from running away, or None.
     - `periodicity`: of each record.
-    - `direct`: as given to `diagnose`.
+    - `direct` and `longest_delay`: as settled by `diagnose`.
     """
 
     data: Data
@@ -66,11 +66,20 @@ class Diagnosis:
     redundant: Mapping[str, str]
     excitation: Mapping[str, Excitation]
     delays: Mapping[str, int]
-    time_constants: Mapping[str, float]
     forecast_horizon: int
     unstable_pole: float | None
     periodicity: tuple[Periodicity, ...]
     direct: bool | None
+    longest_delay: int
+
+    @functools.cached_property
+    def paths(self) -> Mapping[tuple[str, str], Path]:
+        """The dead time and lag from an input to an output. They are found when first read."""
+        direct = [self.delays.get(name) == 0 for name in self.data.inputs]
+        with one_blas_thread():
+            found = find_paths(at_most(self.data, _SAMPLE_ROWS), direct, self.longest_delay)
+        names = self.data.inputs, self.data.outputs
+        return MappingProxyType({(names[0][i], names[1][j]): own for (i, j), own in found.items()})
 
     @property
     def feedback(self) -> bool:
@@ -101,7 +110,7 @@ class Diagnosis:
         return replace(self, rails=MappingProxyType(rails))
 
     def table(self) -> Table:
-        findings = list(self._findings())
+        findings = [*self._of_paths(), *self._findings()]
         rows = [
             (topic, " ".join(f.text for f in findings if f.topic == topic) or nothing)
             for topic, nothing in _TOPICS.items()
@@ -129,7 +138,12 @@ class Diagnosis:
             yield Finding("excitation", f"{text[0].upper()}{text[1:]}.")
         for name, found in self.excitation.items():
             yield from self._of_input(name, found)
-        yield from self._of_time_scales()
+        if not self.delays:
+            text = f"The past foretells the outputs for about {self._time(self.forecast_horizon)}."
+            yield Finding("time scales", text)
+        if self.unstable_pole:
+            text = f"The plant seems unstable, with a pole of size {self.unstable_pole:.3g}."
+            yield Finding("time scales", text, True)
         for period in sorted({each.period for each in self.periodicity if each.period}):
             yield Finding("periodicity", f"The inputs repeat every {self._time(period)}.")
         if self.one_trajectory:
@@ -139,10 +153,6 @@ class Diagnosis:
     def _of_input(self, name: str, found: Excitation) -> Iterator[Finding]:
         if name not in self.delays:
             yield Finding("delays", f"No effect of {name!r} was found.", True)
-        else:
-            delay = self.delays[name]
-            when = f"after about {self._time(delay)}" if delay > 1 else "within a sample"
-            yield Finding("delays", f"{name!r} acts {when}.")
         if not found.open_loop:
             text = f"Feedback to {name!r} cannot be ruled out"
             barred = self.direct is None and not found.determined
@@ -167,21 +177,19 @@ class Diagnosis:
         else:
             yield Finding("excitation", f"{name!r} is varied enough to show the plant's dynamics.")
 
-    def _of_time_scales(self) -> Iterator[Finding]:
-        for name, constant in self.time_constants.items():
-            if math.isnan(constant):
-                text = "is not like a lag: it may be resonant, nonlinear or mostly disturbance"
-            elif math.isinf(constant):
-                text = "integrates, or is slower than the record shows"
-            else:
-                text = f"follows with a time constant of roughly {self._time(constant, 2)}"
-            yield Finding("time scales", f"{name!r} {text}.")
-        if not self.delays:
-            text = f"The past foretells the outputs for about {self._time(self.forecast_horizon)}."
-            yield Finding("time scales", text)
-        if self.unstable_pole:
-            text = f"The plant seems unstable, with a pole of size {self.unstable_pole:.3g}."
-            yield Finding("time scales", text, True)
+    def _of_paths(self) -> Iterator[Finding]:
+        for name, onset in self.delays.items():
+            # Noise hides an onset. But a linear path is blind to an even effect, which has one.
+            own = [path.dead_time + 1 for (u, _), path in self.paths.items() if u == name]
+            delay = round(min(own, default=onset))
+            when = f"after about {self._time(delay)}" if delay > 1 else "within a sample"
+            yield Finding("delays", f"{name!r} acts {when}.")
+        for name in self.data.outputs:
+            if own := [path for (_, y), path in self.paths.items() if y == name]:
+                lag = max(own).lag
+                text = f"follows with a time constant of about {self._time(lag, 2)}"
+                text = text if lag < math.inf else "integrates, or is slower than the record shows"
+                yield Finding("time scales", f"{name!r} {text}.")
 
     def _time(self, samples: float, digits: int = 6) -> str:
         def rounded(value: float) -> str:
@@ -226,7 +234,6 @@ def diagnose(
         # Only a controller keeps an unstable plant in range, and only a free input shows it.
         shown = any(not each.open_loop and not each.determined for each in found.values())
         pole = largest_pole(sample, delays) if shown else 0.0
-        constants = time_constants(sample, delays).tolist() if delays else []
         return Diagnosis(
             data,
             faults,
@@ -234,11 +241,11 @@ def diagnose(
             _named(data.inputs, redundant),
             _named(data.inputs, found),
             _named(data.inputs, delays),
-            _named(data.outputs, dict(enumerate(constants))),
             forecast_horizon(sample),
             pole if pole > _UNSTABLE_POLE else None,
             tuple(map(periodicity, data.records)),
             direct,
+            longest,
         )
 
 

@@ -23,7 +23,7 @@ class Periodicity(NamedTuple):
 
 
 def periodicity(record: Record) -> Periodicity:
-    rows, period = len(record.y), period_of(record.u)
+    rows, period = len(record.y), _period(record.u)
     if period is None:
         return Periodicity(None, rows)
     changes = [(s[period:] - s[:-period]) / (np.nanstd(s, axis=0) + 1e-300) for s in record]
@@ -33,11 +33,10 @@ def periodicity(record: Record) -> Periodicity:
     return Periodicity(period, min(end + -end % period, rows), bool(of_y < _TRACKING * of_u))
 
 
-def period_of(u: np.ndarray, shortest: int = _SHORTEST_PERIOD) -> int | None:
-    """After how many rows the signals repeat, unless that is fewer than `shortest`."""
+def _period(u: np.ndarray) -> int | None:
     u = u[:_PERIOD_ROWS]
     rows = len(u)
-    if rows < 2 * shortest or not u.size:
+    if rows < 2 * _SHORTEST_PERIOD or not u.size:
         return None
     u = np.nan_to_num(u - np.nanmean(u, axis=0))
     u = u / np.where(u.any(axis=0), u.std(axis=0), 1)
@@ -47,6 +46,6 @@ def period_of(u: np.ndarray, shortest: int = _SHORTEST_PERIOD) -> int | None:
     mismatch = (1 - 2 * products / np.maximum(overlap, 1e-300))[: rows // 2 + 1]
     # A smooth input resembles itself at short lags without repeating.
     repeats = (mismatch < _REPEAT_TOLERANCE**2) & (np.maximum.accumulate(mismatch) > 0.5)
-    if not repeats.any() or (first := int(repeats.argmax())) < shortest:
+    if not repeats.any() or (first := int(repeats.argmax())) < _SHORTEST_PERIOD:
         return None
     return first + int(mismatch[first : first + first // 4].argmin())

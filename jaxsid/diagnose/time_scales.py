@@ -1,40 +1,55 @@
 """How fast the outputs follow the inputs, how long they remember, and whether they run away."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jaxsid.core.errors import InputError
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags
+from jaxsid.solvers.arma import DISTURBANCES
 from jaxsid.solvers.least_squares import complete_rows
+from jaxsid.solvers.process.forms import Paths, Rules, form_of, path_values, sources
+from jaxsid.solvers.process.search import searched
+from jaxsid.solvers.series import output_series
 
 _LONGEST_FORECAST, _AUTOREGRESSION_ORDER, _ROWS_PER_COEFFICIENT = 32, 20, 20
-_TIME_CONSTANT_RATIO = 1.25
+# More would take minutes.
+_MOST_PATHS = 64
 
 
-def time_constants(data: Data, delays: Mapping[int, int]) -> Float[np.ndarray, " outputs"]:
-    """For each output, the first-order lag, in samples, through which the inputs explain it best.
+class Path(NamedTuple):
+    """How an output follows an input, in samples. `lag` is infinite if it integrates."""
 
-    It is infinite if longer than the record shows, and NaN if it explains less than half.
-    """
-    u, y = max(data.records, key=lambda record: len(record.y))
-    time, size = np.arange(len(y)), 2 << len(y).bit_length()
-    felt = np.column_stack([u[np.maximum(time - lag, 0), i] - u[0, i] for i, lag in delays.items()])
-    spectrum, y = np.fft.rfft(felt / (felt.std(axis=0) + 1e-300), size, axis=0), y - y.mean(axis=0)
-    constants = np.exp(np.arange(-1, np.log(len(y)), np.log(_TIME_CONSTANT_RATIO)))
+    size: float
+    dead_time: float
+    lag: float
 
-    def unexplained(constant: float) -> Float[np.ndarray, " outputs"]:
-        fading = np.exp(-time / constant)
-        lagged = np.fft.irfft(spectrum * np.fft.rfft(fading / fading.sum(), size)[:, None], axis=0)
-        known = np.column_stack([lagged[: len(y)], fading, np.ones(len(y))])
-        return (y - known @ np.linalg.lstsq(known, y)[0]).var(axis=0) / (y.var(axis=0) + 1e-300)
 
-    shares = np.array([unexplained(constant) for constant in constants])
-    best = constants[shares.argmin(axis=0)]
-    return np.where(shares.min(axis=0) > 0.5, np.nan, np.where(best > len(y) / 2, np.inf, best))
+@np.errstate(all="ignore")
+def find_paths(data: Data, direct: Sequence[bool], longest: int) -> dict[tuple[int, int], Path]:
+    """By input and output, the paths of the likeliest process model, whose noise absorbs drift."""
+    if not 0 < len(data.inputs) * len(data.outputs) <= _MOST_PATHS:
+        return {}
+    try:
+        outputs = output_series(data, Scaling.of(data))
+    except InputError:
+        return {}
+    found, rules = {}, [Rules((-float(own), float(longest))) for own in direct]
+    for output, series in enumerate(outputs):
+        values = searched(series, Paths(rules, series.longest), DISTURBANCES["auto"]).values
+        for source in sources(values):
+            gain, log_lag, log_ratio, _, dead_time = path_values(values, source)
+            # Two lags count as their sum, and a ringing pair by its period over 2π.
+            lag = math.exp(log_lag + max(log_ratio, 0) / 2)
+            integrates = form_of(values, source).integrator
+            size = math.inf if integrates else abs(gain)
+            found[source, output] = Path(size, dead_time, math.inf if integrates else lag)
+    return found
 
 
 def forecast_horizon(data: Data) -> int:

@@ -45,8 +45,10 @@ def make_folds(scope: Scope, validation: Data | float | None = None) -> tuple[Fo
     """`validation` is other records, the share of each record's end (0 holds nothing out), or None
     for as many folds as the rows and the effort afford.
     """
-    if isinstance(validation, Data) or validation == 0:
-        return (Fold.of(scope.data, validation or scope.data),)
+    if isinstance(validation, Data):
+        return (Fold.of(scope.data, validation),)
+    if validation == 0:
+        return (Fold.of(scope.data, scope.data),)
     count, warmup, found = scope.effort.folds, scope.warmup, scope.diagnosis.periodicity
     records = [
         Record(u[: own.distinct], y[: own.distinct])
@@ -62,11 +64,12 @@ def make_folds(scope: Scope, validation: Data | float | None = None) -> tuple[Fo
     if len(records) < 2 * count or len(data) / len(records) >= 20 * count + 4 * warmup:
         return tuple(_fold(data, periods, own, scope) for own in spans)
     # Many short records are held out whole.
-    groups = (np.arange(len(records)) % count == index for index in range(len(spans)))
-    return tuple(
-        Fold.of(*(data.with_records([*itertools.compress(records, own)]) for own in (~held, held)))
-        for held in groups
-    )
+    groups = [np.arange(len(records)) % count == index for index in range(len(spans))]
+
+    def chosen(group: np.ndarray) -> Data:
+        return data.with_records([*itertools.compress(records, group)])
+
+    return tuple(Fold.of(chosen(~held), chosen(held)) for held in groups)
 
 
 def _fold(data: Data, periods: Sequence[int], spans: Spans, scope: Scope) -> Fold:

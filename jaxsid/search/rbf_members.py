@@ -49,7 +49,8 @@ def pareto_set(
     judged = members = models(cells)
     # A network without centres is the linear model.
     stress = Stress.of(scope, [(errors[0], judged[0])] if sizes[0] == 0 else [])
-    ranked, leading = np.argsort(errors, kind="stable"), leaders(sizes, errors, errors.argmin())
+    ranked = np.argsort(errors, kind="stable").tolist()
+    leading = leaders(sizes, errors, ranked[0])
     if refit:
         sample, stacks = at_most(scope.data, rules.STACK_ROWS, pieces=4), (cells, refit())
         runs = (stack_errors(frame, stack, sample, scope)[kept] for stack in stacks)
@@ -64,7 +65,7 @@ def pareto_set(
             return again[i] if gains[i] else judged[i]
 
         members = list(in_threads(final, range(len(kept))))
-    best = int(next((i for i in ranked if stress.passes(members[i])), ranked[0]))
+    best = next((i for i in ranked if stress.passes(members[i])), ranked[0])
     if held_out:
         # The networks from before the refit are the ones that have not seen these samples.
         runs = [stack_errors(frame, cells, fold.held_out, scope, h)[kept] for h in (1, "free")]

@@ -43,7 +43,7 @@ def stack_errors(
 
 
 @kernel
-def _start(stack: Any, u: Array, y: Array, slots: Any) -> State:
+def _start(stack: Any, u: Any, y: Any, slots: Any) -> State:
     frame, cells = stack
     states = jax.vmap(lambda cell: frame.replaced(cell=cell).start(u, y))(cells)
     return jax.tree.map(lambda leaf: leaf[:, None].repeat(slots, axis=1), states)

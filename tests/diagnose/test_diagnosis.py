@@ -13,6 +13,7 @@ from jaxsid.diagnose.delays import find_delays
 from jaxsid.diagnose.feedback import excitation
 from jaxsid.diagnose.periodicity import periodicity
 from jaxsid.diagnose.rails import find_rails
+from tests import plants
 from tests.oracles import lag
 
 
@@ -104,7 +105,7 @@ def test_a_diagnosis_holds_what_was_put_into_the_log_and_says_it():
     found = jaxsid.diagnose(data)
     assert np.flatnonzero(np.isnan(found.data.y)).tolist() == [700] and data.y[700] == -9999
     assert found.rails == {"level": (-np.inf, 0.5)} and found.delays == {"valve": 9}
-    assert found.time_constants["level"] == pytest.approx(12, rel=0.3)
+    assert found.paths["valve", "level"].lag == pytest.approx(12, rel=0.3)
     assert not found.feedback and found.identifiable and found.unstable_pole is None
     words = " ".join(str(found).split())
     for phrase in ("row 700", "stops at 0.5", "9 samples (18 on", "No effect of 'idle'"):
@@ -113,6 +114,13 @@ def test_a_diagnosis_holds_what_was_put_into_the_log_and_says_it():
         found.delays = {}
     with pytest.raises(TypeError):
         found.delays["valve"] = 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_drift_and_noise_do_not_move_the_dead_time_or_the_lag(seed):
+    u, y = plants.lag_log(np.random.default_rng(seed), 2000, upset=0.4, noise=0.1)
+    _, dead_time, lags = jaxsid.diagnose(Data(u=u, y=y)).paths["u", "y"]
+    assert 2 < dead_time < 10 and dead_time + lags == pytest.approx(4.3 + 25, rel=0.2)
 
 
 def test_repairs_and_rails_can_each_be_turned_off():
@@ -126,7 +134,7 @@ def test_repairs_and_rails_can_each_be_turned_off():
 def test_time_scales_of_an_integrator_and_of_an_autoregression():
     shocks = np.random.default_rng(0).normal(size=6000)
     found = jaxsid.diagnose(Data(u=shocks, y=np.cumsum(shocks)))
-    assert found.time_constants == {"y": np.inf} and "integrates" in str(found)
+    assert found.paths["u", "y"].lag == np.inf and "integrates" in str(found)
     # k steps ahead, a share 0.95^2k of the variance is explained: half of it at k = 6.8.
     assert 5 <= jaxsid.diagnose(Data(y=lag(shocks, 0.95))).forecast_horizon <= 8
     assert jaxsid.diagnose(Data(y=shocks)).forecast_horizon == 1

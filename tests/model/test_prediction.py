@@ -256,3 +256,11 @@ def test_the_largest_native_loops_agree_with_plain_ones(inputs, outputs, lag, hi
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(InputError, match=message):
         call(linear([0.5, 1], FIRST_ORDER), Data(u=U, y=Y))
+
+
+def test_a_process_model_with_only_some_integrating_outputs_runs():
+    u, noise = np.random.default_rng(0).normal(size=(2, 400))
+    y = np.column_stack([oracles.lag(u), np.cumsum(oracles.lag(u, 0))]) + 0.01 * noise[:, None]
+    data = Data(u=u, y=y)
+    model = jaxsid.fit_process(data)
+    assert model.cell.integrating == (1,) and (jaxsid.score(model, data).fit > 95).all()

@@ -8,16 +8,17 @@ import numpy as np
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.fit.arma import DISTURBANCES, Noise
-from jaxsid.fit.linear_models import check_records, output_series
+from jaxsid.fit.linear_models import check_records
 from jaxsid.fit.process.cell import process_of
-from jaxsid.fit.process.forms import Paths, Rules
 from jaxsid.fit.process.options import path_rules
-from jaxsid.fit.process.search import refitted, searched
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
+from jaxsid.solvers.arma import DISTURBANCES, Noise
 from jaxsid.solvers.prediction_error import polished
+from jaxsid.solvers.process.forms import Paths, Rules
+from jaxsid.solvers.process.search import refitted, searched
+from jaxsid.solvers.series import output_series
 
 Bounds = float | tuple[float | None, float | None] | None
 

@@ -9,12 +9,20 @@ import numpy as np
 from jaxsid.cells.process import Process
 from jaxsid.diagnose.feedback import excitation
 from jaxsid.fit.linear_models import assembled
-from jaxsid.fit.process.forms import NAMES, Form, Paths, path_values, sampled, sources, with_path
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, interpolated
 from jaxsid.records.lags import Lags
 from jaxsid.solvers.estimate import Estimate, Key, Values
+from jaxsid.solvers.process.forms import (
+    NAMES,
+    Form,
+    Paths,
+    path_values,
+    sampled,
+    sources,
+    with_path,
+)
 from jaxsid.solvers.standard_errors import Uncertainty, uncertainty
 
 _LEAVES = ("gain", "log_lag", "log_ratio", "zero", "dead_time")

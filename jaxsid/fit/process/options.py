@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.limits import LIMITS
-from jaxsid.fit.process.forms import EQUAL_LAGS, FORMS, Rules
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, find_channels
+from jaxsid.solvers.process.forms import EQUAL_LAGS, FORMS, Rules
 
 OPTIONS = ("order", "underdamped", "integrator", "zero", "gain", "dead_time")
 _LONGEST_DELAY = 1000

@@ -17,10 +17,6 @@ from jaxtyping import Float
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.fit.arma import DISTURBANCES
-from jaxsid.fit.linear_models import output_series
-from jaxsid.fit.process.forms import Paths
-from jaxsid.fit.process.search import searched
 from jaxsid.fit.training.job import Job
 from jaxsid.model.covariance import numbers, with_covariance
 from jaxsid.model.disturbance import Disturbance, integrates
@@ -29,8 +25,12 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model, push, tap
 from jaxsid.records.data import Data
 from jaxsid.solvers import levenberg
+from jaxsid.solvers.arma import DISTURBANCES
 from jaxsid.solvers.gauss_newton import Cost, solution
 from jaxsid.solvers.objective import Objective
+from jaxsid.solvers.process.forms import Paths
+from jaxsid.solvers.process.search import searched
+from jaxsid.solvers.series import output_series
 from jaxsid.solvers.standard_errors import factors
 
 # The noise's orders are chosen on the errors of the dynamics, so again once those have moved.

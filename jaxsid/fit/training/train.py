@@ -15,7 +15,6 @@ from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.core.progress import Progress, silent
 from jaxsid.diagnose.faults import check_values
-from jaxsid.fit.arma import DISTURBANCES
 from jaxsid.fit.training.job import Job
 from jaxsid.fit.training.schedule import Run, run_stages
 from jaxsid.model.ensemble import as_model
@@ -26,6 +25,7 @@ from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, as_records, with_channels
+from jaxsid.solvers.arma import DISTURBANCES
 from jaxsid.solvers.control import least
 from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.least_squares import check_mesh

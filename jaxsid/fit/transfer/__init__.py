@@ -11,7 +11,7 @@ from jaxsid.cells.transfer import Transfer
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.fit.linear_models import assembled, check_records, output_series, with_best_start
+from jaxsid.fit.linear_models import assembled, check_records
 from jaxsid.fit.transfer.polynomials import Polynomials
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
@@ -21,6 +21,7 @@ from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Path, Series
 from jaxsid.solvers.least_squares import check_rows
 from jaxsid.solvers.prediction_error import minimise, polished
+from jaxsid.solvers.series import output_series, with_best_start
 from jaxsid.solvers.standard_errors import uncertainty
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsid.fit.arma import (
+from jaxsid.solvers.arma import (
     NOISE_LIMITS,
     Noise,
     noise_polynomials,

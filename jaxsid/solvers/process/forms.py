@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsid.cells.process import NO_LAG, readout, transition
-from jaxsid.fit.arma import NOISE_LIMITS, noise_polynomials
+from jaxsid.solvers.arma import NOISE_LIMITS, noise_polynomials
 from jaxsid.solvers.estimate import Key, Limits, Values
 from jaxsid.solvers.filters import CONSTANT, Path
 

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxsid.fit.arma import NOISE_LIMITS, Noise, noise_of, with_noise
-from jaxsid.fit.linear_models import with_best_start
-from jaxsid.fit.process.forms import (
+from jaxsid.solvers.arma import NOISE_LIMITS, Noise, noise_of, with_noise
+from jaxsid.solvers.estimate import Estimate, Values
+from jaxsid.solvers.filters import Series
+from jaxsid.solvers.prediction_error import minimise
+from jaxsid.solvers.process.forms import (
     Form,
     Paths,
     form_of,
@@ -17,10 +19,8 @@ from jaxsid.fit.process.forms import (
     sources,
     with_path,
 )
-from jaxsid.fit.process.scan import Scan
-from jaxsid.solvers.estimate import Estimate, Values
-from jaxsid.solvers.filters import Series
-from jaxsid.solvers.prediction_error import minimise
+from jaxsid.solvers.process.scan import Scan
+from jaxsid.solvers.series import with_best_start
 
 _ROUNDS = 3
 _WHITE = Noise(0, 0)

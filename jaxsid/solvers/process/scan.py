@@ -5,9 +5,9 @@ import math
 import numpy as np
 from scipy.fft import next_fast_len
 
-from jaxsid.fit.process.forms import Form, Rules, sampled, sources, with_path
 from jaxsid.solvers.estimate import Estimate, Key
 from jaxsid.solvers.filters import Series, Whitening
+from jaxsid.solvers.process.forms import Form, Rules, sampled, sources, with_path
 
 _LAG_RATIO = 2.5
 _USUAL = 4.0
