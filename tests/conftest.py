@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import jax
+import pytest
 from hypothesis import settings
 
 # Last on the path, so that the installed jaxsid is the one under test.
@@ -14,3 +15,11 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Linux allows a process 65,530 memory maps, and every compiled program holds some."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()

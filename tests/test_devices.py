@@ -64,6 +64,6 @@ def test_every_compiled_program_lowers_for_accelerators():
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     assert "jaxsid.model.rollout.rollout" in found["lowered"]
-    # The first is traced for its shapes but never compiled, and the second is for CPUs only.
+    # That one is for CPUs only.
     unreached = [name.rpartition(".")[2] for name in found["unreached"]]
-    assert unreached == ["_one_sample", "_steps"]
+    assert unreached == ["_steps"]

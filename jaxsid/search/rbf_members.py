@@ -65,7 +65,9 @@ def pareto_set(
             return again[i] if gains[i] else judged[i]
 
         members = list(in_threads(final, range(len(kept))))
-    best = next((i for i in ranked if stress.passes(members[i])), ranked[0])
+    close = (i for i in ranked if errors[i] <= rules.STABILITY_PRICE * errors[ranked[0]])
+    stable = next((i for i in close if stress.passes(members[i])), None)
+    best = ranked[0] if stable is None else stable
     if held_out:
         # The networks from before the refit are the ones that have not seen these samples.
         runs = [stack_errors(frame, cells, fold.held_out, scope, h)[kept] for h in (1, "free")]
@@ -84,6 +86,9 @@ def pareto_set(
         "Nothing was held out: the errors are those on the training records.": not held_out,
         "A lower held-out error was passed over: that network is unstable away from the data.": (
             best != ranked[0]
+        ),
+        "The accurate networks swing widely past the training inputs; keep within those.": (
+            stable is None
         ),
     }
     return ParetoSet(

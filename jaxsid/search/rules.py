@@ -40,6 +40,9 @@ WORTHWHILE = 0.97
 STRETCH, STRESS_ROWS, BLOW_UP = 1.35, 4096, 5.0
 # A linear model with less error than this vouches for an integrator, up to this many widths.
 CREDIBLE, DRIFT = 0.7, 300.0
+# One RBF search has one width, so all its accurate networks may fail. It gives up this factor of
+# held-out error, at most, for one that passes.
+STABILITY_PRICE = 2.0
 
 # An ensemble takes at most this many of each fold's models.
 MOST_PER_FOLD = 8
