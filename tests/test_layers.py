@@ -47,6 +47,11 @@ def test_imports_point_only_to_earlier_layers():
     assert not wrong
 
 
+def test_the_search_imports_no_cell():
+    names = [name for path in (PACKAGE / "search").glob("*.py") for name in imported_names(path)]
+    assert names and not [name for name in names if name.startswith("jaxsid.cells")]
+
+
 def test_every_public_name_exists():
     assert all(getattr(jaxsid, name) is not None for name in dir(jaxsid))
 

@@ -1,10 +1,10 @@
 """From the evolved RBF networks to a Pareto set: judged, refitted, and given their intervals."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from jaxsid.cells.rbf import RBF
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
 from jaxsid.fit.rbf.greedy import each_cell, unpadded
@@ -23,10 +23,10 @@ from jaxsid.search.stacks import stack_errors
 
 def pareto_set(
     frame: Model,
-    cells: RBF,
+    cells: Any,
     front: np.ndarray,
     objectives: dict[str, np.ndarray],
-    refit: Callable[[], RBF] | None,
+    refit: Callable[[], Any] | None,
     scope: Scope,
     fold: Fold,
     held_out: bool,
@@ -43,7 +43,7 @@ def pareto_set(
         raise InputError("every network diverges on these data; linear=False keeps them bounded")
     sizes, errors = sizes[kept], errors[kept]
 
-    def models(stack: RBF) -> list[Model]:
+    def models(stack: Any) -> list[Model]:
         return [frame.replaced(cell=cell) for cell in each_cell(stack, kept)]
 
     judged = members = models(cells)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsid.cells.linear import Linear
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
 from jaxsid.core.precision import pad_axis, to_numpy
 from jaxsid.core.progress import Progress
-from jaxsid.fit.rbf.greedy import greedy_cells
+from jaxsid.fit.rbf.greedy import each_cell, greedy_cells
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.scope import Scope
 from jaxsid.model.info import Info
@@ -95,6 +94,7 @@ def tuned(
     length = min(len(fold.train), _ROWS)
     count = min(_CANDIDATES, length)
     slots = min(slots, _SLOTS, count)
+    reaches = {"y_reach": max(t.y.reach for t in tables), "u_reach": max(t.u.reach for t in tables)}
 
     @functools.cache
     def trial(choice: Choice) -> tuple[float, float]:
@@ -104,7 +104,7 @@ def tuned(
             rows = Rows.of(fold.train, table, scaling, _ROWS)
         except InputError:
             return np.inf, 1.0
-        frame, places = _frame(table, tables, scaling, Info(scope.data.channels))
+        common, places = _in_common_shape(table, tables)
         x, widths = np.zeros((len(rows.x), len(places))), np.full(len(places), np.inf)
         x[:, places], widths[places] = rows.x, choice.widths(table, rows, width)
         rows = Rows(x, rows.y)
@@ -113,6 +113,8 @@ def tuned(
         ridges = _RIDGES * likeliest_ridge(problem, slots) if ridge is None else np.array([ridge])
         sizes = np.ceil(slots * _SIZE_SHARES).astype(int)
         cells = to_numpy(greedy_cells(problem, ridges.astype(float), sizes, slots))
+        frame = Model(each_cell(cells, [0])[0], common, scaling, Info(scope.data.channels))
+        frame = frame.replaced(**reaches)
         errors = [*map(overall, stack_errors(frame, cells, fold.judged, scope))]
         # On few held-out samples, a larger table must win clearly.
         handicap = 1 + table.size / len(fold.held_out)
@@ -137,10 +139,10 @@ def tuned(
     return best._replace(ridge=trial(best)[1])
 
 
-def _frame(
-    table: Regressors, tables: Sequence[Regressors], scaling: Scaling, info: Info
-) -> tuple[Model, np.ndarray]:
-    """A model of the one shape that holds every table, and which of its regressors are real.
+def _in_common_shape(
+    table: Regressors, tables: Sequence[Regressors]
+) -> tuple[Regressors, np.ndarray]:
+    """The table in the shape that holds them all, and which of its regressors are real.
 
     The others get infinite width and no slope, so all trials share their compiled programs.
     """
@@ -149,8 +151,4 @@ def _frame(
         taps, count = side(table), max(len(side(other).lag) for other in tables)
         sides.append(Taps(pad_axis(taps.lag, count, value=newest), pad_axis(taps.channel, count)))
         places.append(np.arange(count) < len(taps.lag))
-    frame = Model(Linear(None, None), Regressors(*sides), scaling, info).replaced(
-        y_reach=max(other.y.reach for other in tables),
-        u_reach=max(other.u.reach for other in tables),
-    )
-    return frame, np.concatenate(places)
+    return Regressors(*sides), np.concatenate(places)
