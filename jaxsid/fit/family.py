@@ -26,6 +26,7 @@ class Family:
     - `grow(model, scope, generator)` gives the same function with room to learn more, or None.
     - `fitted`: starts are fits in their own right, so only the best of them are trained further.
     - `linear`: the models are linear, and so are preferred unless others are clearly better.
+    - `favoured(scope)`: whether all its starts train before other families get their turns.
     - `stiffness(cell)` is like `Cell.decayed`, with numbers: how strongly training draws each
       parameter to its start.
     - `warmup(scope)` is the history that its models want, if that may be more than the scope's.
@@ -39,6 +40,7 @@ class Family:
     _: KW_ONLY
     fitted: bool = False
     linear: bool = False
+    favoured: Callable[[Scope], bool] = lambda scope: False
     stiffness: Callable[[Any], Any] | None = None
     warmup: Callable[[Scope], int] = lambda scope: 0
     finish: Callable[[Model], Model] = Model.trimmed

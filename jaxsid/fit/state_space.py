@@ -200,6 +200,11 @@ def _integrating(cell: StateSpace, rows: int) -> StateSpace:
     return replace(cell, linear=Layer(weights, cell.linear.bias), sees=sees, rates=rates)
 
 
+def _is_servo(form: str, scope: Scope) -> bool:
+    """Under feedback, an integrating plant's other models fit the log but not the open loop."""
+    return form == "integrating" and scope.diagnosis.feedback
+
+
 def _grow(model: Model, scope: Scope, generator: np.random.Generator) -> Model | None:
     """The same function with twice the units."""
     cell = _cell(model)
@@ -241,6 +246,7 @@ FAMILIES = (
             functools.partial(_network_structures, form),
             functools.partial(_network, form),
             _grow,
+            favoured=functools.partial(_is_servo, form),
             stiffness=_stiffness,
         )
         for form in _FORMS

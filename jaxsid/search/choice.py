@@ -47,9 +47,11 @@ def beats(rival: Errors, errors: Errors, needed: float) -> bool:
 
 
 def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candidate | None:
+    least = min(map(overall, rivals))
     for each in line:
         needed = rules.STRONG_EVIDENCE if each.family.linear else rules.EVIDENCE
-        if not any(beats(rival, each.errors, needed) for rival in rivals):
+        affordable = each.family.linear or each.error <= rules.SIMPLICITY_PRICE * least
+        if affordable and not any(beats(rival, each.errors, needed) for rival in rivals):
             return each
     return None
 

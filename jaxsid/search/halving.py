@@ -100,7 +100,8 @@ def _entrants(screened: Sequence[Candidate], scope: Scope) -> list[Candidate]:
         queue = [own[index] for index in np.argsort(places, kind="stable")]
         queues.append(queue[: scope.effort.shortlist] if family.fitted else queue)
     queues.sort(key=lambda own: own[0].family.fitted)
-    return [each for turn in itertools.zip_longest(*queues) for each in turn if each]
+    turns = [each for turn in itertools.zip_longest(*queues) for each in turn if each]
+    return sorted(turns, key=lambda each: not each.family.favoured(scope))
 
 
 def _afforded(
@@ -166,7 +167,8 @@ def _survivors(trained: Sequence[Candidate], number: int) -> list[Candidate]:
     if number >= rules.FIRST_FAIR_RUNG:
         return [each for each in ranked if each.score < rules.BEHIND * ranked[0].score]
     leaders = {each.family: each for each in reversed(ranked)}.values()
-    order = dict.fromkeys([*ranked[:3], *(each for each in ranked if each in leaders), *ranked])
+    spared = (each for each in ranked if each in leaders)
+    order = dict.fromkeys([*ranked[:3], *spared, *ranked])
     return list(order)[: max(int(rules.KEPT * len(trained)), 4)]
 
 

@@ -30,6 +30,8 @@ FIRST_GROWTH_RUNG, ROWS_PER_PARAMETER = 3, 15
 GAIN, EVIDENCE = 0.995, 2.0
 # A linear model asks for more, since the best of hundreds of rivals has that much by luck.
 STRONG_EVIDENCE = 4.0
+# A nonlinear model is no safer from drift than its rivals, so it may lag by this factor at most.
+SIMPLICITY_PRICE = 1.05
 # The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
 ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
 # A member of the front beats the next smaller one by this ratio.
