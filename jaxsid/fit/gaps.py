@@ -53,4 +53,4 @@ def fit_across_gaps(
 
     # Far-apart samples hold no one-step errors.
     horizon = "free" if data.inputs and missing_share(data) > _MOSTLY else 1
-    return train(fit(filled).with_info(ranges=Info.of(data).ranges), data, horizon)
+    return train(fit(filled).with_info(ranges=Info.of(data).ranges, fingerprint=()), data, horizon)

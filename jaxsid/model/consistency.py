@@ -138,6 +138,8 @@ def _check_info(info: Any) -> None:
     _expect(info.ranges == () or _is_array(ranges, "iuf", len(names), 2), "the ranges")
     _expect(_is_count(info.warmup), "the warm-up")
     _expect(_is_text(info.notes), "the notes")
+    hashes = [type(each) is int and 0 <= each < 2**63 for each in info.fingerprint]
+    _expect(isinstance(info.fingerprint, tuple) and all(hashes), "the fingerprint")
     _expect(isinstance(info.errors, dict) and isinstance(info.details, dict), "the details")
 
 

@@ -13,6 +13,7 @@ from jaxsid.model.base import AbstractModel
 from jaxsid.model.info import Info
 from jaxsid.model.packing import pack
 from jaxsid.model.single import Model, State
+from jaxsid.records.fingerprint import joined
 
 
 class Ensemble(AbstractModel):
@@ -44,7 +45,8 @@ class Ensemble(AbstractModel):
         if not parts or not np.isfinite(given).all():
             raise InputError("the weights of an ensemble must be finite, and not all zero")
         singles, shares = zip(*parts, strict=True)
-        info = Info(first.channels, first.info.ranges, max(m.warmup for m in members))
+        warmup, known = max(m.warmup for m in members), (m.info.fingerprint for m in members)
+        info = Info(first.channels, first.info.ranges, warmup, fingerprint=joined(*known))
         vars(self).update(members=singles, weights=np.array(shares), info=info)
 
     @property

@@ -13,6 +13,7 @@ from jaxsid.core.precision import array_module, bucket
 from jaxsid.model.packing import pack, unpacked
 from jaxsid.model.scaling import channel_values
 from jaxsid.records.data import Channels, Data
+from jaxsid.records.fingerprint import fingerprint
 
 # Room for an error table and a history, so that fits of one structure have leaves of one shape.
 _TEXT_BYTES_PER_OUTPUT = 8192
@@ -26,12 +27,12 @@ class Info:
     `ranges` has the least and greatest training value of each channel, inputs first. `warmup` is
     the default number of rows that set the state. `errors` has the held-out error quantiles that
     intervals need, and `details` whatever else the fit reports; both hold only JSON's types, or
-    at the top level of `details` arrays.
+    at the top level of `details` arrays. `fingerprint` recognises the training rows.
 
     As a pytree, only `channels` and `warmup` are static. The rest differs from fit to fit, so it
     is in the leaves, and a shared trace hands each model its own. While a model is traced or
-    stacked, `ranges` is an array, and `notes`, `errors` and all but the arrays of `details` are
-    carried along unread.
+    stacked, `ranges` is an array, and all else but the arrays of `details` is carried along
+    unread.
     """
 
     channels: Channels
@@ -40,12 +41,16 @@ class Info:
     notes: tuple[str, ...] = ()
     errors: Mapping[str, Any] = field(default_factory=dict, hash=False)
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    fingerprint: tuple[int, ...] = ()
 
     @staticmethod
     def of(data: Data, **others: Any) -> "Info":
-        xp = array_module(data)
-        ranges = xp.array([(xp.nanmin(v), xp.nanmax(v)) for v in channel_values(data)])
-        return Info(data.channels, _as_pairs(ranges), **others)
+        xp, ranges, known = array_module(data), [], ()
+        for index, values in enumerate(channel_values(data)):
+            ranges.append((xp.nanmin(values), xp.nanmax(values)))
+            if xp is np and index == len(data.inputs):
+                known = fingerprint(values)
+        return Info(data.channels, _as_pairs(xp.array(ranges)), fingerprint=known, **others)
 
     @staticmethod
     def unnamed(inputs: int, outputs: int) -> "Info":
@@ -60,8 +65,10 @@ class Info:
         ranges, arrays, text = unpacked(leaves)
         readable = eqx.is_array(text) and array_module(text) is np and text.ndim == 1
         written = np.asarray(text).tobytes().rstrip(b"\0") if readable else b""
-        notes, errors, details = json.loads(written) if written[:1] == b"[" else ((), {}, {})
-        info = cls(static[0], _as_pairs(ranges), static[1], tuple(notes), errors, details | arrays)
+        parts = json.loads(written) if written[:1] == b"[" else ((), {}, {}, ())
+        notes, errors, details, known = parts
+        carried = tuple(notes), errors, details | arrays, tuple(known)
+        info = cls(static[0], _as_pairs(ranges), static[1], *carried)
         vars(info)["_leaves"] = tuple(leaves)
         return info
 
@@ -72,7 +79,8 @@ class Info:
             if isinstance(value, np.ndarray | jax.Array)
         }
         details = {name: value for name, value in self.details.items() if name not in arrays}
-        text = json.dumps([self.notes, self.errors, details], default=lambda a: a.tolist()).encode()
+        parts = [self.notes, self.errors, details, self.fingerprint]
+        text = json.dumps(parts, default=lambda a: a.tolist()).encode()
         size = bucket(len(text), _TEXT_BYTES_PER_OUTPUT * (len(self.channels.outputs) + 1), 16)
         ranges = np.array(self.ranges, float) if isinstance(self.ranges, tuple) else self.ranges
         return pack(ranges), arrays, np.frombuffer(text.ljust(size, b"\0"), np.uint8)

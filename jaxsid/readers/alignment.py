@@ -41,8 +41,10 @@ class _Tag:
 
 def aligned(
     logs: list[Log], names: list[str], step: float | None
-) -> tuple[list[np.ndarray], float]:
-    """A table of samples for each stretch without a break, and their sample time."""
+) -> tuple[list[np.ndarray], float, list[float]]:
+    """A table of samples for each stretch without a break, their sample time, and how long after
+    the first instant each begins.
+    """
     tags = [_Tag(log, logs[0].clock.origin) for log in logs]
     if not any(len(tag.times) for tag in tags):
         raise InputError(f"column {names[0]!r} holds no samples")
@@ -58,16 +60,19 @@ def aligned(
     # The grid follows a signal that is logged at its rate, and an output before an input.
     even = [tag for tag in tags if tag.step]
     anchor = min(even, key=lambda t: (max(round(t.usual / step), 1), t.is_input), default=None)
-    parts, slack = [], JITTER * min(step, *(tag.usual for tag in outputs))
+    parts, leads, slack = [], [], JITTER * min(step, *(tag.usual for tag in outputs))
     for start, end in zip(starts, ends, strict=True):
         if anchor and (row := np.searchsorted(anchor.times, start)) < len(anchor.times):
             lead = anchor.times[row] - start
             start += lead - np.floor(lead / step + JITTER) * step if lead <= end - start else 0
         new = resampling.grid(start, max(start, end + slack), step)
         parts.append(np.column_stack([tag.at(new, step) for tag in tags]))
+        leads.append(float(start - instants[0]))
     # A stretch without outputs is an input's last change before the export began, or the like.
     inputs = sum(tag.is_input for tag in tags)
-    return [part for part in parts if not np.isnan(part[:, inputs:]).all()] or parts, step
+    kept = [i for i, part in enumerate(parts) if not np.isnan(part[:, inputs:]).all()]
+    kept = kept or range(len(parts))
+    return [parts[i] for i in kept], step, [leads[i] for i in kept]
 
 
 def _on_one_day(tags: list[_Tag]) -> None:

@@ -12,17 +12,20 @@ from jaxsid.readers.ordering import Log, in_order
 from jaxsid.readers.table import Clock, Column, Table, is_text, refuse, warn
 from jaxsid.readers.values import samples_of
 from jaxsid.records import resampling
-from jaxsid.records.data import SAMPLE_TIME_TOLERANCE, Data
+from jaxsid.records.data import SAMPLE_TIME_TOLERANCE, Data, Starts
 
 _TOTAL = r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg)\b"
 _KINDS = {"wall": "local dates", "universal": "dates with a zone"}
 
 
 class _Parts(NamedTuple):
-    """A table of samples for each record. `times` is there if they are still to be resampled."""
+    """A table of samples for each record, which begins its lead after the first instant. `times`
+    is there if they are still to be resampled.
+    """
 
     samples: list[np.ndarray]
     step: float | None
+    leads: Sequence[float] = ()
     times: list[np.ndarray] | None = None
 
 
@@ -76,11 +79,20 @@ def to_data(
         outputs=names[len(us) :],
         units={column.name: column.unit for column in signals if column.unit},
     )
+    data.starts = _starts(own or list(filter(None, found))[:1], parts.leads)
     if resample is None or own:
         return data
     if parts.times:
         return resampling.resample_from(data, parts.times, resample, hold=parts.step is None)
     return resampling.resample(data, resample)
+
+
+def _starts(found: Sequence[Clock], leads: Sequence[float]) -> Starts | None:
+    """From the earliest time as written, so wall time is that of the log's first day."""
+    stamps = [c.origin / 1e9 + float(np.fmin.reduce(c.times, initial=np.inf)) for c in found]
+    if not leads or not stamps or found[0].kind in ("count", "time of day"):
+        return None
+    return Starts(tuple(min(stamps) + lead for lead in leads), found[0].kind)
 
 
 def _logged(log: Log, column: Column) -> Log:
@@ -162,7 +174,9 @@ def _by_row(log: Log, resample: float | None) -> _Parts:
         warn(f"gaps in {clock.column.name!r}, from row {row}, make {len(breaks) + 1} records")
     if is_count:
         return _Parts(np.split(samples, breaks), None)
-    return _Parts(np.split(samples, breaks), step, np.split(clock.times, breaks))
+    times = np.split(clock.times, breaks)
+    leads = [float(part[0] - clock.times[0]) for part in times if len(part)]
+    return _Parts(np.split(samples, breaks), step, leads, times)
 
 
 def _ends_empty(signals: list[Column], clock: Clock) -> bool:

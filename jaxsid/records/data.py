@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,13 @@ class Record(NamedTuple):
 
     u: Float[np.ndarray, "time inputs"]
     y: Float[np.ndarray, "time outputs"]
+
+
+class Starts(NamedTuple):
+    """When each record began, by its file's clock. Dates count in seconds from 1970."""
+
+    times: tuple[float, ...]
+    kind: Literal["elapsed", "wall", "universal"] = "elapsed"
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,7 @@ class Data:
 
     records: tuple[Record, ...]
     channels: Channels
+    starts: Starts | None = None
 
     def __init__(
         self,
@@ -143,7 +151,7 @@ class Data:
         """The same rows of every record."""
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise InputError("Data takes a slice of consecutive rows, such as data[:500]")
-        return self.with_records([Record(u[rows], y[rows]) for u, y in self.records])
+        return self._parts([rows] * len(self.records))
 
     def __repr__(self) -> str:
         parts = [
@@ -171,17 +179,27 @@ class Data:
         if not records:
             raise InputError("no samples are left")
         form = self._listed or len(records) > 1, self._flat_u, self._flat_y
-        return Data.tree_unflatten((channels or self.channels, *form), records)
+        data = Data.tree_unflatten((channels or self.channels, *form), records)
+        if self.starts and [len(r.y) for r in records] == [len(r.y) for r in self.records]:
+            data.starts = self.starts
+        return data
+
+    def _parts(self, rows: Sequence[slice]) -> "Data":
+        """Those rows of each record, still on its clock."""
+        pairs = list(zip(self.records, rows, strict=True))
+        data = self.with_records([Record(u[own], y[own]) for (u, y), own in pairs])
+        if self.starts and self.sample_time:
+            kept = zip(self.starts.times, (range(len(r.y))[own] for r, own in pairs), strict=True)
+            times = tuple(start + own[0] * self.sample_time for start, own in kept if own)
+            data.starts = self.starts._replace(times=times)
+        return data
 
     def split(self, fraction: float = 0.75) -> tuple["Data", "Data"]:
         """The first `fraction` of every record, and the rest."""
         if not 0 < fraction < 1:
             raise InputError(f"the fraction to split at must lie between 0 and 1, not {fraction}")
-        cuts = [(record, round(len(record.y) * fraction)) for record in self.records]
-        return (
-            self.with_records([Record(u[:cut], y[:cut]) for (u, y), cut in cuts]),
-            self.with_records([Record(u[cut:], y[cut:]) for (u, y), cut in cuts]),
-        )
+        cuts = [round(len(record.y) * fraction) for record in self.records]
+        return self._parts([np.s_[:cut] for cut in cuts]), self._parts([np.s_[c:] for c in cuts])
 
     def merge(self, *others: "Data") -> "Data":
         """These records followed by the others', whose channels are matched to ours."""
@@ -190,7 +208,10 @@ class Data:
             other = other.aligned_to(merged.channels)
             sample_time = merged.sample_time or other.sample_time
             channels = replace(merged.channels, sample_time=sample_time)
+            ours, theirs = merged.starts, other.starts
             merged = merged.with_records(merged.records + other.records, channels)
+            if ours and theirs and ours.kind == theirs.kind:
+                merged.starts = ours._replace(times=ours.times + theirs.times)
         return merged
 
     def select(

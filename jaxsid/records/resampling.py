@@ -35,7 +35,7 @@ def decimate(data: Data, factor: int) -> Data:
         _resampled(record, np.arange(float(len(record.y))), factor, []) for record in data.records
     ]
     sample_time = data.sample_time and data.sample_time * factor
-    return data.with_records(records, replace(data.channels, sample_time=sample_time))
+    return _at_rate(data, records, sample_time)
 
 
 def resample(data: Data, sample_time: float) -> Data:
@@ -57,7 +57,13 @@ def resample_from(data: Data, times: list[Instants], step: float, hold: bool = F
     for record, instants in zip(data.records, times, strict=True):
         held = [i for i, u in enumerate(record.u.T) if hold and _is_stepped(instants, u, step)]
         records.append(_resampled(record, instants - instants[0], step, held))
-    return data.with_records(records, replace(data.channels, sample_time=float(step)))
+    return _at_rate(data, records, float(step))
+
+
+def _at_rate(data: Data, records: list[Record], sample_time: float | None) -> Data:
+    other = data.with_records(records, replace(data.channels, sample_time=sample_time))
+    other.starts = data.starts if len(other.records) == len(records) else None
+    return other
 
 
 def check_grid(spans: list[float], step: float, channels: int, rows: int) -> None:

@@ -25,6 +25,7 @@ from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, as_records, with_channels
+from jaxsid.records.fingerprint import joined
 from jaxsid.solvers.arma import DISTURBANCES
 from jaxsid.solvers.control import least
 from jaxsid.solvers.imputation import imputed, is_sparse
@@ -179,7 +180,8 @@ def _described(model: Model, data: Data) -> Model:
     both = xp.hstack([xp.array(each) for each in (model.info.ranges, seen.ranges) if len(each)])
     ranges = xp.stack([both.min(axis=1), both.max(axis=1)], axis=1)
     ranges = tuple(map(tuple, ranges.tolist())) if xp is np else ranges
-    return model.with_info(channels=channels, ranges=ranges)
+    known = joined(model.info.fingerprint, seen.fingerprint)
+    return model.with_info(channels=channels, ranges=ranges, fingerprint=known)
 
 
 def _check_options(
