@@ -16,13 +16,15 @@ from jaxsid.core.precision import array_module, bucket, pad_axis
 
 def monomials(x: Float[Array, "regressors *rows"], terms: Int[Any, "*terms degree"]) -> Array:
     """The product of the regressors that each term lists, as `(*terms, *rows)`. -1 stands for 1."""
-    variables = jnp.concatenate([jnp.ones((1, *x.shape[1:]), x.dtype), x])
-    factors = (
-        variables.at[terms[..., place] + 1].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
-        for place in range(terms.shape[-1])
-    )
+    xp = x.__array_namespace__()
+    variables = xp.concatenate([xp.ones((1, *x.shape[1:]), x.dtype), x])
+
+    def factor(indices: Any) -> Array:
+        if xp is np:
+            return variables[indices]
+        return variables.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    factors = (factor(terms[..., place] + 1) for place in range(terms.shape[-1]))
     # Repeated products have a finite gradient at zero, which powers do not.
     return functools.reduce(operator.mul, factors)
 

@@ -8,6 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+import jax
+
+from jaxsid.core.precision import jit_disabled
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -23,9 +27,20 @@ def in_threads(job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     A job's own calls run in its thread. Jobs not yet begun are dropped if the caller stops.
     """
     items = list(items)
-    if len(items) < 2 or threading.current_thread().name.startswith(_WORKER):
+    if len(items) < 2 or threading.current_thread().name.startswith(_WORKER) or jit_disabled():
         return map(job, items)
-    return _POOL.map(job, items)
+    return _POOL.map(on_this_device(job), items)
+
+
+def on_this_device(job: Callable[[T], R]) -> Callable[[T], R]:
+    """`job`, for another thread. JAX keeps a default device for each."""
+    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+
+    def placed(item: T) -> R:
+        with jax.default_device(device):
+            return job(item)
+
+    return job if device is None else placed
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

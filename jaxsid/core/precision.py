@@ -44,9 +44,15 @@ def jit_disabled() -> bool:
     return jax.config.jax_disable_jit  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def platform() -> str:
+    """The kind of device that this thread's work runs on, which `jax.default_device` may set."""
+    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return jax.default_backend() if device is None else getattr(device, "platform", device)
+
+
 def single_precision() -> bool:
     """Whether fits take the float32 route: on a TPU, or with JAXSID_PRECISION=float32."""
-    return os.environ.get("JAXSID_PRECISION") == "float32" or jax.default_backend() == "tpu"
+    return os.environ.get("JAXSID_PRECISION") == "float32" or platform() == "tpu"
 
 
 @contextlib.contextmanager
@@ -137,7 +143,7 @@ _shared_layout = functools.lru_cache(1024)(_Shared)
 
 def _sent(arrays: list[Any]) -> list[Any]:
     """On the device. A CPU takes small arrays from NumPy for less than sending them costs."""
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = platform() == "cpu"
     return [a if a is None or (on_cpu and a.size < 1024) else jax.device_put(a) for a in arrays]
 
 

@@ -12,7 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
 from jaxsid.cells.base import Cell
-from jaxsid.core.precision import cast
+from jaxsid.core.precision import cast, platform
 from jaxsid.model.single import Model
 
 # Larger operations become library calls, which a native loop cannot hold.
@@ -32,7 +32,7 @@ def runs_natively(model: Model) -> bool:
     sizes = [np.size(leaf) for leaf in jax.tree.leaves((model.cell, model.regressors))]
     channels = len(model.scaling.u_scale) + len(model.scaling.y_scale)
     return (
-        jax.default_backend() == "cpu"
+        platform() == "cpu"
         and jax.__version_info__ < (0, 12)
         and model.regressors.reaches is None
         and max(*sizes, model.reach * channels) <= _LARGEST_ARRAY

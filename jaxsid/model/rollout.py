@@ -12,7 +12,6 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.precision import (
     Held,
     array_module,
-    bucket,
     jit_disabled,
     kernel,
     pad_axis,
@@ -24,8 +23,8 @@ from jaxsid.model.single import Model
 
 Horizon = int | Literal["free"]
 
-# Records run in blocks of 1,024, 4,096 or 16,384 rows, so that all lengths share three programs.
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 1024, 16384
+# Records run in blocks of two sizes, so that all lengths share two programs.
+_SHORT_BLOCK, _LONG_BLOCK = 1024, 16384
 
 
 def check_horizon(horizon: Any) -> Horizon:
@@ -106,7 +105,7 @@ def run_blocks(
         horizon = "free"
     unpadded = traced(model, u, y) or jit_disabled()
     xp = array_module(u, y)
-    size = count if unpadded else min(bucket(count, _SHORTEST_BLOCK, 4), _LONGEST_BLOCK)
+    size = count if unpadded else _LONG_BLOCK if count > _LONG_BLOCK // 2 else _SHORT_BLOCK
     numerics = model.numerics()
     native = not unpadded and horizon in (1, "free") and runs_natively(numerics)
 
@@ -115,8 +114,8 @@ def run_blocks(
         return part if len(part) == size + lead else pad_axis(part, size + lead)
 
     stateless = model.cell.hidden_size == 0 and model.disturbance is None and xp is np
+    held: Any = numerics if unpadded else Held(numerics)
     if stateless and horizon == 1 and not np.isnan(y).any():
-        held: Any = Held(numerics) if count > size else numerics
         reach = model.reach
         for first in range(warmup, len(y), size):
             predicted = _one_step(held, block(u, first, reach), block(y, first, reach))
@@ -126,19 +125,16 @@ def run_blocks(
     past, steps = slice(warmup - model.reach, warmup), 1 if horizon == "free" else horizon
     if stateless and not np.isnan(y[past]).any():
         scaling = numerics.scaling
-        slots = _repeated(model.window(scaling.scale_u(u[past]), scaling.scale_y(y[past])), steps)
+        state = model.window(scaling.scale_u(u[past]), scaling.scale_y(y[past]))
     else:
-        slots = _start_slots(numerics, u[:warmup], y[:warmup], steps)
+        state = to_numpy(_start(held, u[:warmup], y[:warmup]))
+    slots = jax.tree.map(lambda leaf: leaf[None].repeat(steps, axis=0), state)
     for first in range(warmup, len(y), size):
         seen = np.full((size, y.shape[1]), np.nan) if horizon == "free" else block(y, first)
-        slots, predicted = rollout(numerics, slots, block(u, first), seen, every, native)
+        slots, predicted = rollout(held, slots, block(u, first), seen, every, native)
         yield to_numpy(predicted)[: len(y) - first]
 
 
 @kernel
-def _start_slots(model: Model, u: Array, y: Array, count: int) -> Any:
-    return _repeated(model.start(u, y), count)
-
-
-def _repeated(state: Any, count: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf[None].repeat(count, axis=0), state)
+def _start(model: Model, u: Array, y: Array) -> Any:
+    return model.start(u, y)

@@ -14,7 +14,7 @@ from jax.core import Tracer
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Bool
 
-from jaxsid.core.precision import array_module, cast, choose, traced
+from jaxsid.core.precision import array_module, cast, choose, platform, traced
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ def unbatched(function: Callable[..., T]) -> Callable[..., T]:
     """
 
     def call(*arrays: Any) -> T:
-        batchable = array_module(arrays) is np or jax.default_backend() != "cpu"
+        batchable = array_module(arrays) is np or platform() != "cpu"
         return (function if batchable else sequential_vmap(function))(*arrays)
 
     return call

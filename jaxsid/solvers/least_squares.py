@@ -6,7 +6,7 @@ missing samples and the joins between records are all rows of weight zero.
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,18 +16,21 @@ from jaxtyping import Array, Float
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.core.precision import array_module, kernel, pad_axis
+from jaxsid.core.precision import array_module, kernel, pad_axis, platform, single_precision, traced
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Regressors
 from jaxsid.solvers.control import unbatched
 
 Design = Callable[[Float[Array, "rows regressors"]], Float[Array, "rows features"]]
+# A mesh shares each block's rows among its devices, and None is the default device.
+Place = Mesh | Literal["host"] | None
 
 # Kernels work through a block this many rows at a time, so that the features stay in cache.
 BLOCK_ROWS = 1024
 _LONG_BLOCK_ROWS = 16 * BLOCK_ROWS
 _LONG_BLOCK_REGRESSORS = 256
+_FEW_ROWS = 3 * _LONG_BLOCK_ROWS // 2
 
 
 class Block(NamedTuple):
@@ -40,7 +43,7 @@ class Block(NamedTuple):
 
 def block_rows(data: Data, table: Regressors) -> int:
     """The block size for these records. There are two, so that most lengths share a program."""
-    long = len(data) > 3 * _LONG_BLOCK_ROWS // 2 and table.size <= _LONG_BLOCK_REGRESSORS
+    long = len(data) > _FEW_ROWS and table.size <= _LONG_BLOCK_REGRESSORS
     return _LONG_BLOCK_ROWS if long else BLOCK_ROWS
 
 
@@ -93,24 +96,29 @@ def complete_rows(
     return rows[:, : table.size], rows[:, table.size :]
 
 
+def place_for(data: Data, mesh: Mesh | None = None) -> Place:
+    """Where to sum over these records. On few rows NumPy is done before a program has compiled."""
+    plain = platform() == "cpu" and not (traced(data) or single_precision())
+    return "host" if plain and mesh is None and len(data) <= _FEW_ROWS else mesh
+
+
 def gram(
-    design: Design, stream: Iterable[Block], mesh: Mesh | None = None, columns: Any = None
+    design: Design, stream: Iterable[Block], place: Place = None, columns: Any = None
 ) -> tuple[Float[np.ndarray, "all all"], float]:
     """`ZᵀZ` for Z = [features, targets], and the total weight of the rows.
 
     With `columns`, only those rows of `ZᵀZ`, followed by its whole diagonal as one more row.
-    A `mesh` shares each block's rows among its devices.
     """
-    return fold(_add_products, (design, columns), stream, mesh)
+    return fold(_add_products, (design, columns), stream, place)
 
 
 def triangle(
-    design: Design, stream: Iterable[Block], mesh: Mesh | None = None
+    design: Design, stream: Iterable[Block], place: Place = None
 ) -> tuple[Float[np.ndarray, "all all"], float]:
     """The R of `gram`'s `RᵀR`, by QR, which does not square the condition number."""
     # The blocks are too small for more threads.
     with one_blas_thread():
-        return fold(_extend_triangle, design, stream, mesh)
+        return fold(_extend_triangle, design, stream, place)
 
 
 def solve_triangle(
@@ -138,8 +146,8 @@ def check_rows(rows: Any, parameters: int) -> None:
 
 def weighted_columns(design: Design, block: Block) -> Float[Array, "rows all"]:
     # Built a column at a time, which vectorises; the kernels' own transposes cancel this one.
-    stacked = jnp.concatenate([design(block.x).T, block.y.T])
-    return (stacked * jnp.sqrt(block.weight)[None, :]).T
+    stacked = block.y.__array_namespace__().concatenate([design(block.x).T, block.y.T])
+    return (stacked * block.weight[None, :] ** 0.5).T
 
 
 def _as_block(buffer: np.ndarray, filled: int, regressors: int) -> Block:
@@ -172,14 +180,15 @@ def _add_products(arguments: tuple[Design, Any], block: Block, total: Array | No
     if columns is None:
         products = z @ z.T
     else:
-        products = jnp.concatenate([z[columns] @ z.T, (z * z).sum(axis=1)[None, :]])
+        products = z.__array_namespace__().vstack([z[columns] @ z.T, (z * z).sum(axis=1)])
     return products if total is None else total + products
 
 
 def _extend_triangle(design: Design, block: Block, factor: Array | None) -> Array:
     columns = weighted_columns(design, block)
-    factor = jnp.zeros((columns.shape[1],) * 2, columns.dtype) if factor is None else factor
-    return unbatched(lambda a: jnp.linalg.qr(a, mode="r"))(jnp.concatenate([factor, columns]))
+    xp = columns.__array_namespace__()
+    factor = xp.zeros((columns.shape[1],) * 2, columns.dtype) if factor is None else factor
+    return unbatched(lambda a: xp.linalg.qr(a, mode="r"))(xp.concatenate([factor, columns]))
 
 
 @kernel
@@ -212,13 +221,14 @@ def _summarise(update: Any, design: Any, transposed: Block, mesh: Mesh | None) -
 
 
 def fold(
-    update: Any, design: Any, stream: Iterable[Block], mesh: Mesh | None
+    update: Any, design: Any, stream: Iterable[Block], place: Place
 ) -> tuple[np.ndarray, float]:
     """The sum over blocks of `update(design, block, total)`, and the total weight of the rows.
 
     `total` is None at the start. Blocks are summarised on the device and merged on the host, in
     float64, so rounding does not grow with the length of the records.
     """
+    mesh = None if place == "host" else place
     check_mesh(mesh)
 
     def merged(total: np.ndarray | None, pending: Array) -> np.ndarray:
@@ -233,6 +243,12 @@ def fold(
     total, pending, weight = None, None, 0.0
     for block in stream:
         weight += block.weight.sum()
+        if place == "host":
+            with np.errstate(all="ignore"):
+                complete = block.weight > 0
+                own = Block(*(part.T[..., complete].T for part in block))
+                pending = update(design, own, None if pending is None else pending[0])[None]
+            continue
         if mesh is not None:
             rows = -(-len(block.weight) // mesh.size) * mesh.size
             block = Block(*(pad_axis(part, rows) for part in block))

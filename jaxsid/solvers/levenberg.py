@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxsid.core import limits
+from jaxsid.core.parallel import in_threads
 from jaxsid.core.precision import array_module, choose, kernel, to_numpy
 from jaxsid.solvers.control import branch, loop
 from jaxsid.solvers.gauss_newton import Cost, equations, solve
@@ -113,7 +114,7 @@ def advance(
         return [to_numpy(_compiled((objective.held, *request), state)) for state in states]
     if objective.mesh is not None or not (objective.threaded or len(states) == 1):
         return across_starts(_steps, (objective.passes, *request), states, objective.mesh)
-    return list(objective.map(lambda state: _steps((objective, *request), state), states))
+    return list(in_threads(lambda state: _steps((objective, *request), state), states))
 
 
 def begin(

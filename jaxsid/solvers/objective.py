@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ from jaxsid.core.precision import (
     Held,
     array_module,
     cast,
-    jit_disabled,
     kernel,
+    platform,
     real_dtype,
     single_precision,
     to_numpy,
@@ -106,7 +106,7 @@ class Objective:
         )
         if all(shape is None for shape in shapes):
             raise InputError("this cell has nothing to train")
-        on_cpu = jax.default_backend() == "cpu"
+        on_cpu = platform() == "cpu"
         self.mesh, self.threaded = mesh, mesh is None and on_cpu and not self.traced
         threads = len(data) > _CPU_LANES * _ROWS_PER_THREAD and not self.traced
         lanes = (_CPU_LANES if threads else 1) if on_cpu else _ACCELERATOR_LANES
@@ -173,14 +173,10 @@ class Objective:
             return to_numpy(_sums(self._lanes[lane], own, emphasis, carry_on))
 
         losses, products, by_chunk, entered, moments = zip(
-            *self.map(run, range(len(self._lanes))), strict=True
+            *in_threads(run, range(len(self._lanes))), strict=True
         )
         products = functools.reduce(np.add, products)
         return Sums(sum(losses), products, np.vstack(by_chunk), np.vstack(entered), sum(moments))
-
-    def map(self, job: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
-        # Other threads would still compile.
-        return (map if jit_disabled() else in_threads)(job, items)
 
     def _padded(self, model: Model) -> Model:
         return model if self.traced else model.replaced(cell=model.cell.padded())

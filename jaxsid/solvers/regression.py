@@ -24,6 +24,7 @@ from jaxsid.solvers.least_squares import (
     block_rows,
     blocks,
     gram,
+    place_for,
     solve_triangle,
     triangle,
 )
@@ -67,10 +68,11 @@ class Rows:
         )
         if full and columns is None and block_rows(self.data, self.table) > BLOCK_ROWS:
             return gram_by_moments(self._stream(terms), size, degree, len(self.outputs), self.mesh)
-        return gram(Monomials(terms), self._stream(terms), self.mesh, columns)
+        place = place_for(self.data, self.mesh)
+        return gram(Monomials(terms), self._stream(terms), place, columns)
 
     def triangle(self, terms: Terms) -> tuple[np.ndarray, float]:
-        return triangle(Monomials(terms), self._stream(terms), self.mesh)
+        return triangle(Monomials(terms), self._stream(terms), place_for(self.data, self.mesh))
 
     def _stream(self, terms: Terms) -> Iterator[Block]:
         size = block_rows(self.data, self.table)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -14,7 +13,7 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, interpolated
 from jaxsid.records.lags import Regressors, Taps
 from jaxsid.solvers.imputation import imputed, is_sparse
-from jaxsid.solvers.least_squares import blocks, check_rows, triangle
+from jaxsid.solvers.least_squares import blocks, check_rows, place_for, triangle
 
 # Training starts best from a model whose runs stay bounded.
 _LARGEST_POLE = 0.99999
@@ -69,7 +68,7 @@ def subspace(data: Data, inputs: Taps, scaling: Scaling, depth: int) -> Subspace
         Taps((lags[:, None] + inputs.lag).ravel(), np.tile(inputs.channel, span)),
     )
     data = interpolated(imputed(data) if is_sparse(data) else data)
-    factor, rows = triangle(_with_constant, blocks(data, table, scaling))
+    factor, rows = triangle(_with_constant, blocks(data, table, scaling), place_for(data))
     check_rows(rows, depth * (outputs + width))
     factor = factor.astype(float) / np.sqrt(rows)
     one, past_y, u, newest_y = np.split(factor, [1, 1 + (span - 1) * outputs, -outputs], axis=1)
@@ -122,7 +121,8 @@ def whitened(
 
 
 def _with_constant(x: Float[Array, "rows regressors"]) -> Float[Array, "rows features"]:
-    return jnp.concatenate([jnp.ones((len(x), 1), x.dtype), x], axis=1)
+    xp = x.__array_namespace__()
+    return xp.concatenate([xp.ones((len(x), 1), x.dtype), x], axis=1)
 
 
 def _regress(effects: np.ndarray, causes: np.ndarray) -> np.ndarray:
