@@ -109,15 +109,17 @@ def state_spread(
     ar: Float[np.ndarray, " order"], ma: Float[np.ndarray, " order"]
 ) -> Float[np.ndarray, "order order"]:
     """The stationary covariance of the state for unit innovations; a walk's level is unknown."""
-    order, spread = len(ar), np.outer(ma - ar, ma - ar)
-    if order == 1 and abs(ar[0]) < 1:
-        return spread / (1 - ar[0] ** 2)
+    order, spread = len(ar), (ma - ar)[:, None] * (ma - ar)
+    if order == 1 and -1 <= ar[0] < 1:
+        return spread * 2**_DOUBLINGS + _DIFFUSE if integrates(ar) else spread / (1 - ar[0] ** 2)
     power = np.eye(order, k=1)
     power[:, :1] -= ar[:, None]
     # Each round doubles the samples summed. Unlike Lyapunov's equation, it is never singular.
     for _ in range(_DOUBLINGS):
-        spread, power = spread + power @ spread @ power.T, power @ power
+        spread, power = spread + power.dot(spread).dot(power.T), power.dot(power)
         if np.vdot(power, power) < 1e-16:
             break
+    if not integrates(ar):
+        return spread
     level = np.cumsum(np.append(1, ar))[:order]
-    return spread + integrates(ar) * _DIFFUSE * np.outer(level, level)
+    return spread + _DIFFUSE * np.outer(level, level)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
+from numpy.polynomial.polynomial import polydiv
 
 from jaxsid.cells.process import NO_LAG, Process
 from jaxsid.cells.transfer import Transfer
@@ -75,10 +76,12 @@ def quantities(model: Model, like: Model) -> dict[str, float]:
 def estimates(model: Model) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
     """The quantities, with their `deviations`."""
     named = quantities(model, model)
-    spread, unknown = deviations(
-        model, lambda moved: np.array([quantities(moved, model).get(n, 0.0) for n in named]), 0.0
-    )
-    return named, spread, unknown
+
+    def values(moved: Model) -> np.ndarray:
+        own = quantities(moved, model)
+        return np.array([own.get(name, 0.0) for name in named])
+
+    return named, *deviations(model, values, 0.0)
 
 
 def equations(model: Model) -> list[tuple[str, str]]:
@@ -158,11 +161,11 @@ def _noise(model: Model, like: Model, output: int) -> dict[str, np.ndarray]:
         shared = model.cell.a[output, : _order(like.cell.a[output])]
     ar = model.disturbance.ar[output, : _order(pattern.ar[output])]
     c = model.disturbance.ma[output, : _order(pattern.ma[output])]
-    return {"c": c, "d": np.polydiv([1, *ar], [1, *shared])[0][1:]}
+    return {"c": c, "d": polydiv([1, *ar][::-1], [1, *shared][::-1])[0][-2::-1]}
 
 
 def _order(coefficients: np.ndarray) -> int:
-    return len(np.trim_zeros(coefficients, "b"))
+    return int(np.flatnonzero(coefficients).max(initial=-1)) + 1
 
 
 def _numbered(letter: str, values: np.ndarray, whose: str) -> dict[str, float]:

@@ -63,8 +63,8 @@ class Estimate:
         }
         self.free = [key for key, (low, high, _) in self.limits.items() if low < high]
         self.paths, self.noise = meaning.paths(self.values), meaning.noise(self.values)
-        self.whitening = Whitening(series, *self.noise, skipped or 0)
-        self.samples = int(self.whitening.used.sum())
+        self.whitening = series.whitening(*self.noise, skipped or 0)
+        self.samples = np.count_nonzero(self.whitening.used)
         self.responses = [series.from_rest(path) for path in self.paths]
         self.residual = series.y - sum(self.responses)
         self.freedom = max(self.samples - len(self.integrated), 1)
@@ -101,7 +101,7 @@ class Estimate:
     def jacobian(self, keys: Collection[Key]) -> Signals:
         """How fast the errors fall as each of these values grows, by finite differences."""
         slopes = self.response_slopes(keys)
-        if (moving := slopes.any(axis=1)).any():
+        if moving := [index for index, row in enumerate(slopes) if row[-1] or row.any()]:
             slopes[moving] = self.whitening(slopes[moving])
         for row, (values, step) in zip(slopes, map(self._nudged, keys), strict=True):
             if (noise := self.meaning.noise(values)) != self.noise:
@@ -128,8 +128,10 @@ class Estimate:
 
     def _whitened(self, whitening: Whitening) -> tuple[Signal, float]:
         """The errors, and the factor on them that turns the likelihood into a sum of squares."""
-        whitened = whitening(np.vstack([self.residual, self.integrated]))
-        volume = whitening.log_determinant + np.linalg.slogdet(whitened[1:] @ whitened[1:].T)[1]
+        whitened = whitening(np.concatenate([self.residual[None], self.integrated]))
+        gram = whitened[1:].dot(whitened[1:].T)
+        volume = np.log(gram.item()) if gram.size == 1 else np.linalg.slogdet(gram)[1]
+        volume += whitening.log_determinant
         return whitened[0], math.exp(min(volume / (2 * self.freedom), 100))
 
     def _nudged(self, key: Key) -> tuple[Values, float]:

@@ -6,11 +6,13 @@ all of it. Otherwise a drift would seem smaller than it is, and so would the err
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
+from scipy.linalg.lapack import dgesv  # pyright: ignore[reportAttributeAccessIssue]
 
 from jaxsid.solvers.estimate import Estimate, Key
+from jaxsid.solvers.filters import Signal
 from jaxsid.solvers.standard_errors import orthonormal
 
 
@@ -22,26 +24,32 @@ def minimise(
     only: Collection[Key] | None = None,
     iterations: int = 40,
     patience: int = 2,
+    lent: Mapping[Key, Signal] | None = None,
 ) -> Estimate:
     """The best estimate near this one, to within `tolerance` of its deviance.
 
     After `patience` steps, it gives up once it cannot hope to get below a deviance of `target`.
-    `only` has the values that may move, if not all.
+    `only` has the values that may move, if not all. Sensitivities that are `lent` by a like
+    estimate stand in for its own in those first steps, while it is short of the target.
     """
     keys = [key for key in estimate.free if only is None or key in only]
     # Long records would otherwise be polished far beyond any use.
     tolerance, damping = tolerance * max(1, estimate.samples / 3000), 1e-2
     for iteration in range(iterations if math.isfinite(estimate.deviance) and keys else 0):
-        slopes = estimate.sensitivities if only is None else estimate.jacobian(keys)
+        if lent and iteration <= patience and estimate.deviance > target:
+            own = iter(estimate.jacobian([key for key in keys if key not in lent]))
+            slopes = np.array([lent[key] if key in lent else next(own) for key in keys])
+        else:
+            slopes = estimate.sensitivities if only is None else estimate.jacobian(keys)
         now = np.array([estimate.values[key] for key in keys])
         low, high, stride = np.array([estimate.limits[key] for key in keys]).T
         pull = slopes @ estimate.errors / estimate.variance * stride
         pressed = ((now <= low) & (pull < 0)) | ((now >= high) & (pull > 0))
         pull, reach = pull * ~pressed, stride * ~pressed
-        curvature = slopes @ slopes.T / estimate.variance * np.outer(reach, reach)
-        ridge = np.diag(1e-12 * curvature.diagonal())
+        curvature = slopes @ slopes.T / estimate.variance * reach[:, None] * reach
+        ridge = 1e-12 * curvature.diagonal()
         while True:
-            step = np.linalg.solve(curvature + ridge + damping * np.eye(len(keys)), pull)
+            step = dgesv(curvature + np.diag(ridge + damping), pull)[2]
             hope = float(2 * pull @ step - step @ curvature @ step)
             if not hope > tolerance or (
                 iteration >= patience and _hopeless(estimate, hope, target)

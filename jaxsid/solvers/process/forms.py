@@ -3,9 +3,8 @@
 import functools
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import NamedTuple
-
-import numpy as np
 
 from jaxsid.cells.process import NO_LAG, readout, transition
 from jaxsid.solvers.arma import NOISE_LIMITS, noise_polynomials
@@ -17,6 +16,8 @@ from jaxsid.solvers.filters import CONSTANT, Path
 NAMES = ("gain", "rate", "log_lag", "log_ratio", "zero", "dead_time")
 EQUAL_LAGS = math.log(0.25)
 _SUM = (1.0, -1.0)
+# In NumPy's place, which takes ten times as long over single numbers.
+_SCALARS = SimpleNamespace(**vars(math), abs=abs, where=lambda test, yes, no: yes if test else no)
 
 
 class Form(NamedTuple):
@@ -82,10 +83,8 @@ def sources(values: Values) -> list[int]:
 
 
 def form_of(values: Values, source: int) -> Form:
-    lag, ratio, rate, zero = (
-        (name, source) in values for name in ("log_lag", "log_ratio", "rate", "zero")
-    )
-    return Form(lag + ratio, rate, zero)
+    order = (("log_lag", source) in values) + (("log_ratio", source) in values)
+    return Form(order, ("rate", source) in values, ("zero", source) in values)
 
 
 def path_values(values: Values, source: int) -> tuple[float, float, float, float, float]:
@@ -115,14 +114,17 @@ def with_path(values: Values, source: int, form: Form | None, *numbers: float) -
 
 def sampled(values: Values, source: int) -> list[Path]:
     """The filters that add up to a path: its lags, and its integrator."""
-    gain, *shape = path_values(values, source)
-    return [
-        Path(source, lag, tuple(gain * weight for weight in numerator), denominator)
-        for lag, numerator, denominator in _unit_filters(form_of(values, source), *shape)
-    ]
+    return _sampled(source, form_of(values, source), *path_values(values, source))
 
 
 @functools.lru_cache(512)
+def _sampled(source: int, form: Form, gain: float, *shape: float) -> list[Path]:
+    return [
+        Path(source, lag, tuple(gain * weight for weight in numerator), denominator)
+        for lag, numerator, denominator in _unit_filters(form, *shape)
+    ]
+
+
 def _unit_filters(
     form: Form, log_lag: float, log_ratio: float, zero: float, dead_time: float
 ) -> list[tuple[int, tuple[float, ...], tuple[float, ...]]]:
@@ -131,14 +133,14 @@ def _unit_filters(
     filters: list = [(whole + 1, (part, 1 - part), _SUM)] if form.integrator else []
     if not form.order:
         return filters
-    (a, b), (c, d) = transition(np, ratio, np.array([1, part, 1 + part]) / lag)
-    of_value, of_rate = readout(np, lag, ratio, zero, form.integrator)
-    _, first, second = (of_value * (1 - a) - of_rate * c).tolist()
-    trace, determinant = float(a[0] + d[0]), float(a[0] * d[0] - b[0] * c[0])
-    denominator = (1.0, -trace, determinant)[: form.order + 1]
+    ((a, b), (c, d)), *early = (transition(_SCALARS, ratio, t / lag) for t in (1, part, 1 + part))
+    of_value, of_rate = readout(_SCALARS, lag, ratio, zero, form.integrator)
+    first, second = (of_value * (1 - left) - of_rate * rate for (left, _), (rate, _) in early)
+    trace = a + d
+    denominator = (1.0, -trace, a * d - b * c)[: form.order + 1]
     numerator = (first, second - first - trace * first)[: form.order]
     # The last weight makes the static gain exact, however slow the lags.
-    last = float(of_value) * sum(denominator) - sum(numerator)
+    last = of_value * sum(denominator) - sum(numerator)
     return [*filters, (whole + 1, (*numerator, last), denominator)]
 
 

@@ -11,6 +11,7 @@ from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
 from jaxsid.solvers.prediction_error import minimise
 from jaxsid.solvers.process.forms import (
+    NAMES,
     Form,
     Paths,
     form_of,
@@ -97,9 +98,8 @@ class Search:
             tried.add(forms[0])
             before, own = self.best.deviance, form_of(self.best.values, source)
             fresh = forms[0].integrator != own.integrator
-            self._offer(
-                reshaped(self.best.values, source, forms[0], self.meaning.span), fresh=fresh
-            )
+            starts = reshaped(self.best.values, source, forms[0], self.meaning.span)
+            self._offer(starts, fresh=fresh, changed=source)
             # After a leap, a simpler form may do as well from the new place.
             if self.best.deviance < before - 100 * self.unit:
                 tried = {forms[0]}
@@ -111,7 +111,8 @@ class Search:
         for step in (1, -1) if order + integrator - zero == 1 else ():
             while low <= (delay := self.best.values["dead_time", source] + step) <= high:
                 before = self.best.deviance
-                self._offer([self.best.values | {("dead_time", source): delay}], fresh=True)
+                start = self.best.values | {("dead_time", source): delay}
+                self._offer([start], fresh=True, changed=source)
                 if self.best.deviance > before - 1:
                     break
 
@@ -160,25 +161,31 @@ class Search:
         forced: bool = False,
         fresh: bool = False,
         noise: bool = False,
+        changed: int | None = None,
     ) -> None:
         """Keep the best that these starts lead to, if it is better.
 
         A `fresh` start has its gains and level still to be set. New `noise` is judged with the
-        paths held, which saves most of the work where it does not help.
+        paths held, which saves most of the work where it does not help. So does lending the
+        present sensitivities, where only the path from one input has `changed`.
         """
+        lent = {}
+        if changed is not None:
+            pairs = zip(self.best.free, self.best.sensitivities, strict=True)
+            lent = {key: own for key, own in pairs if key[1] != changed or key[0] not in NAMES}
         least = math.inf if forced else self._cost(self.best)
         for values in starts:
             trial = self.best.at(values)
             target = least - self._price(trial)
             if fresh:
                 linear = [key for key in values if key[0] in _LINEAR]
-                trial = minimise(trial, only=linear, iterations=1)
+                trial = minimise(trial, target=-math.inf, only=linear, iterations=1, lent=lent)
             if noise:
                 own = [key for key in values if key[0] in ("ar", "ma", "level", "slope")]
                 trial = minimise(trial, 0.3, target + 2, own, patience=1)
                 if trial.deviance > target + self.unit / 2:
                     continue
-            trial = minimise(trial, target=target)
+            trial = minimise(trial, target=target, lent=lent)
             if self._cost(trial) < least:
                 self.best, least = trial, self._cost(trial)
 
