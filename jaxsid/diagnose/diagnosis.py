@@ -19,7 +19,14 @@ from jaxsid.diagnose.feedback import Excitation, excitation
 from jaxsid.diagnose.periodicity import Periodicity, periodicity
 from jaxsid.diagnose.rails import find_rails
 from jaxsid.diagnose.redundancy import uninformative_inputs
-from jaxsid.diagnose.time_scales import Path, find_paths, forecast_horizon, largest_pole
+from jaxsid.diagnose.time_scales import (
+    Path,
+    Sketch,
+    forecast_horizon,
+    largest_pole,
+    paths_of,
+    sketched,
+)
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, check_data, interpolated
 from jaxsid.records.excerpts import at_most
@@ -73,11 +80,16 @@ class Diagnosis:
     longest_delay: int
 
     @functools.cached_property
-    def paths(self) -> Mapping[tuple[str, str], Path]:
-        """The dead time and lag from an input to an output. They are found when first read."""
+    def sketch(self) -> Sketch | None:
+        """The process model behind `paths`, from which the search starts its own."""
         direct = [self.delays.get(name) == 0 for name in self.data.inputs]
         with one_blas_thread():
-            found = find_paths(at_most(self.data, _SAMPLE_ROWS), direct, self.longest_delay)
+            return sketched(self.data, direct, self.longest_delay)
+
+    @functools.cached_property
+    def paths(self) -> Mapping[tuple[str, str], Path]:
+        """The dead time and lag from an input to an output. They are found when first read."""
+        found = paths_of(self.sketch) if self.sketch else {}
         names = self.data.inputs, self.data.outputs
         return MappingProxyType({(names[0][i], names[1][j]): own for (i, j), own in found.items()})
 

@@ -10,16 +10,22 @@ from numpy.lib.stride_tricks import sliding_window_view
 from jaxsid.core.errors import InputError
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
+from jaxsid.records.excerpts import at_most
 from jaxsid.records.lags import Lags
 from jaxsid.solvers.arma import DISTURBANCES
+from jaxsid.solvers.estimate import Values
 from jaxsid.solvers.least_squares import complete_rows
-from jaxsid.solvers.process.forms import Paths, Rules, form_of, path_values, sources
+from jaxsid.solvers.process.forms import LONGEST_DELAY, Paths, Rules, form_of, path_values, sources
 from jaxsid.solvers.process.search import searched
 from jaxsid.solvers.series import output_series
 
 _LONGEST_FORECAST, _AUTOREGRESSION_ORDER, _ROWS_PER_COEFFICIENT = 32, 20, 20
 # More would take minutes.
 _MOST_PATHS = 64
+_SKETCH_ROWS = 12_000
+# The sensitivities that an output's search may take, and so many more for each input. That is twice
+# what a process needs. On other plants every change of form helps a little, and none enough.
+_BUDGET, _BUDGET_PER_INPUT = 100, 250
 
 
 class Path(NamedTuple):
@@ -30,18 +36,35 @@ class Path(NamedTuple):
     lag: float
 
 
+class Sketch(NamedTuple):
+    """Each output's `values` in a process model of a `sample` of the records, in this `scaling`."""
+
+    sample: Data
+    scaling: Scaling
+    values: Sequence[Values]
+
+
 @np.errstate(all="ignore")
-def find_paths(data: Data, direct: Sequence[bool], longest: int) -> dict[tuple[int, int], Path]:
-    """By input and output, the paths of the likeliest process model, whose noise absorbs drift."""
+def sketched(data: Data, direct: Sequence[bool], longest: int) -> Sketch | None:
+    """The likeliest process model that a brief search finds. Its noise absorbs drift."""
     if not 0 < len(data.inputs) * len(data.outputs) <= _MOST_PATHS:
-        return {}
+        return None
+    sample, scaling = at_most(data, _SKETCH_ROWS), Scaling.of(data)
     try:
-        outputs = output_series(data, Scaling.of(data))
+        outputs = output_series(sample, scaling)
     except InputError:
-        return {}
-    found, rules = {}, [Rules((-float(own), float(longest))) for own in direct]
-    for output, series in enumerate(outputs):
-        values = searched(series, Paths(rules, series.longest), DISTURBANCES["auto"]).values
+        return None
+    longest = min(longest, max(len(record.y) for record in sample.records) // 6, LONGEST_DELAY)
+    rules = [Rules((-float(own), float(longest))) for own in direct]
+    budget = _BUDGET + _BUDGET_PER_INPUT * len(rules)
+    found = [searched(s, Paths(rules, s.longest), DISTURBANCES["auto"], budget) for s in outputs]
+    return Sketch(sample, scaling, [each.values for each in found])
+
+
+def paths_of(sketch: Sketch) -> dict[tuple[int, int], Path]:
+    """By input and output."""
+    found = {}
+    for output, values in enumerate(sketch.values):
         for source in sources(values):
             gain, log_lag, log_ratio, _, dead_time = path_values(values, source)
             # Two lags count as their sum, and a ringing pair by its period over 2π.

@@ -16,12 +16,13 @@ from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
+from jaxsid.model.warmup import SETTLING_ROWS
 from jaxsid.records.data import Data, check_data
 from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.standard_errors import Uncertainty
 
-_WARMUP_ROWS, _WARMUP_SAMPLES = 20, 3
+_WARMUP_SAMPLES = 3
 _NUDGE = 1e-7
 
 
@@ -40,9 +41,9 @@ def assembled(
     lags: Lags | Regressors,
     estimates: Sequence[Estimate],
     cell_of: Callable[[int, Values], Cell],
-    spreads: Sequence[Uncertainty],
+    spreads: Sequence[Uncertainty] | None,
 ) -> Model:
-    """The model of each output's estimate, with its covariance and how well it fits.
+    """The model of each output's estimate, with how well it fits and any covariance.
 
     `cell_of(output, values)` is the cell with these values in place of that output's own.
     """
@@ -57,6 +58,8 @@ def assembled(
     model = model.replaced(
         info=Info.of(data, warmup=_warmup(model, estimates), details=details),
     )
+    if spreads is None:
+        return model
 
     def nudged(output: int, values: Values) -> np.ndarray:
         tables = disturbance.ar.copy(), disturbance.ma.copy()
@@ -79,5 +82,5 @@ def assembled(
 def _warmup(model: Model, estimates: Sequence[Estimate]) -> int:
     """Enough rows beyond the dead time to hold a few measurements of every output."""
     spacing = max(each.series.rows / each.series.measured.sum() for each in estimates)
-    rows = max(_WARMUP_ROWS, math.ceil(_WARMUP_SAMPLES * spacing))
+    rows = max(SETTLING_ROWS, math.ceil(_WARMUP_SAMPLES * spacing))
     return model.reach + min(rows, max(estimates[0].series.longest // 8, 1))

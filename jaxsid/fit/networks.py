@@ -14,11 +14,11 @@ from jaxsid.core.errors import check_count
 from jaxsid.core.precision import array_module, as_key, host_generator
 from jaxsid.fit.scope import Scope
 from jaxsid.model.single import Model
+from jaxsid.model.warmup import SETTLING_ROWS
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Regressors
 
 # The default warm-up of a hidden state, in samples.
-_SETTLING = 20
 # Small output weights start a recurrent network near a stable, constant model.
 _READOUT_SIZE = 0.1
 UNITS = 8
@@ -61,7 +61,7 @@ def generator_of(key: Any) -> Any:
 
 def with_settling(model: Model, data: Data) -> Model:
     shortest = min(len(record.y) for record in data.records)
-    return model.with_info(warmup=model.reach + min(_SETTLING, shortest // 4))
+    return model.with_info(warmup=model.reach + min(SETTLING_ROWS, shortest // 4))
 
 
 def check_sizes(sizes: Sequence[Any], name: str, least: int) -> None:

@@ -19,13 +19,14 @@ from jaxsid.fit.effort import EFFORTS, Effort
 from jaxsid.fit.gaps import lacks_whole_rows
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.scaling import Scaling
+from jaxsid.model.warmup import SETTLING_ROWS
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.imputation import imputed
 
 T = TypeVar("T")
 
-_MOST_LAGS, _ROWS_PER_LAG, _SETTLING = 10, 15, 20
+_MOST_LAGS, _ROWS_PER_LAG = 10, 15
 # An effect may begin too gently to be seen, so some structures look this much earlier.
 _DELAY_MARGIN = 3
 
@@ -152,7 +153,7 @@ def scope_of(
         delays = {i: int(u.lag[u.channel == i].min()) for i in np.unique(u.channel).tolist()}
         longest, reach = given.reach + 1, given.reach
     delay = max(delays.values(), default=0)
-    usual = max(min(delay + _SETTLING, rows // 2, len(data) // 10), delay + 1, reach)
+    usual = max(min(delay + SETTLING_ROWS, rows // 2, len(data) // 10), delay + 1, reach)
     # A generous allowance of history must not eat the rows that validation needs.
     history = usual if warmup is None else min(warmup, max(usual, rows // 10))
     if horizon == "free" and not delays:

@@ -18,6 +18,8 @@ from jaxsid.model.disturbance import Disturbance
 if TYPE_CHECKING:
     from jaxsid.model.single import Model, State
 
+# The usual warm-up, beyond a model's lags: enough to tell its state from the noise.
+SETTLING_ROWS = 20
 # The scaled variance of the measurements, for a model that does not say.
 _USUAL_NOISE = 1e-3
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from jaxsid.core.errors import InputError
 from jaxsid.solvers.estimate import Key, Limits, Values
 
 # A reflection coefficient is the tanh of its value. `walk` marks an integrator.
@@ -30,6 +31,12 @@ DISTURBANCES = {
         *(Noise(2, 0), Noise(2, 2), Noise(1, 2, True)),
     ),
 }
+
+
+def noises_named(name: Any) -> tuple[Noise, ...]:
+    if not isinstance(name, str) or name not in DISTURBANCES:
+        raise InputError(f"the disturbance is one of {list(DISTURBANCES)}, not {name!r}")
+    return DISTURBANCES[name]
 
 
 def noise_of(values: Values) -> Noise:

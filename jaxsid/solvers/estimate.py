@@ -101,6 +101,7 @@ class Estimate:
     def jacobian(self, keys: Collection[Key]) -> Signals:
         """How fast the errors fall as each of these values grows, by finite differences."""
         slopes = self.response_slopes(keys)
+        self.series.spent += len(keys)
         if moving := [index for index, row in enumerate(slopes) if row[-1] or row.any()]:
             slopes[moving] = self.whitening(slopes[moving])
         for row, (values, step) in zip(slopes, map(self._nudged, keys), strict=True):

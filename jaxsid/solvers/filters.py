@@ -57,6 +57,8 @@ class Series:
         u = np.vstack([np.vstack([record.u for record in records]).T, np.ones(self.rows)])
         self.first_inputs = u[:, self.starts[self.record]]
         self.moves = u - self.first_inputs
+        # How many sensitivities have been worked out, which is the measure of a search's work.
+        self.spent = 0
         self.whitening = functools.lru_cache(4)(functools.partial(Whitening, self))
         self.delayed = functools.lru_cache(64)(self._delayed)
         self.from_rest = functools.lru_cache(32)(self.response)

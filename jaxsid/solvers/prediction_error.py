@@ -15,6 +15,8 @@ from jaxsid.solvers.estimate import Estimate, Key
 from jaxsid.solvers.filters import Signal
 from jaxsid.solvers.standard_errors import orthonormal
 
+ITERATIONS = 40
+
 
 @np.errstate(all="ignore")
 def minimise(
@@ -22,7 +24,7 @@ def minimise(
     tolerance: float = 0.1,
     target: float = math.inf,
     only: Collection[Key] | None = None,
-    iterations: int = 40,
+    iterations: int = ITERATIONS,
     patience: int = 2,
     lent: Mapping[Key, Signal] | None = None,
 ) -> Estimate:
@@ -72,11 +74,13 @@ def minimise(
 
 
 @np.errstate(all="ignore")
-def polished(estimate: Estimate, tolerance: float) -> Estimate:
+def polished(estimate: Estimate, tolerance: float, iterations: int = ITERATIONS) -> Estimate:
     """The estimate with all that the paths can fit integrated out, not only the level."""
     basis = orthonormal(estimate.response_slopes(estimate.free) * estimate.whitening.used)[0]
     whole = Estimate(estimate.series, estimate.meaning, estimate.values, estimate.skipped, basis)
-    return minimise(whole, tolerance) if math.isfinite(whole.deviance) else estimate
+    if not math.isfinite(whole.deviance):
+        return estimate
+    return minimise(whole, tolerance, iterations=iterations)
 
 
 def _hopeless(estimate: Estimate, hope: float, target: float) -> bool:

@@ -9,7 +9,7 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, Record, interpolated
 from jaxsid.solvers.estimate import Estimate
 from jaxsid.solvers.filters import Series
-from jaxsid.solvers.prediction_error import minimise
+from jaxsid.solvers.prediction_error import ITERATIONS, minimise
 
 # A gap in the inputs of up to this many rows is bridged. A longer one ends the record.
 _BRIDGED = 5
@@ -37,7 +37,7 @@ def output_series(data: Data, scaling: Scaling) -> list[Series]:
     return found
 
 
-def with_best_start(estimate: Estimate, delay: int) -> Estimate:
+def with_best_start(estimate: Estimate, delay: int, iterations: int = ITERATIONS) -> Estimate:
     """The better of starting each record at rest, and giving each its own initial state.
 
     Rest is believed until disproved: it is all that tells a step in the first rows from a
@@ -62,6 +62,6 @@ def with_best_start(estimate: Estimate, delay: int) -> Estimate:
         target = estimate.deviance + price(estimate) - price(trial)
         # Initial states that help do much of it before any other value has moved.
         if skipped is None or trial.deviance < max(target, (target + estimate.deviance) / 2):
-            trial = minimise(trial, target=target)
+            trial = minimise(trial, target=target, iterations=iterations)
             estimate = trial if trial.deviance < target else estimate
     return estimate

@@ -11,8 +11,15 @@ from scipy.signal import lfilter
 
 import jaxsid
 from jaxsid import Data, InputError, fit_process, parameters
-from jaxsid.fit.process import process_model
+from jaxsid.fit.family import built_in
+from jaxsid.fit.scope import scope_of
 from jaxsid.model.covariance import numbers
+from jaxsid.model.quantities import ProcessPath
+from jaxsid.records.data import Record
+from jaxsid.solvers.arma import DISTURBANCES, Noise, noise_of
+from jaxsid.solvers.filters import Series
+from jaxsid.solvers.process.forms import Paths, Rules, sources
+from jaxsid.solvers.process.search import Search, searched
 from tests import plants
 
 # The dead times share their whole part, so the models share compiled programs.
@@ -118,7 +125,7 @@ def test_time_scales(rows, hold, plant):
     rng = np.random.default_rng(4)
     u = plants.moves(rng, rows, hold)
     y = plants.respond(u, *plant) + 0.02 * rng.normal(size=rows)
-    model = process_model(Data(u=u, y=y)[rows // 8 :])
+    model = fit_process(Data(u=u, y=y)[rows // 8 :])
     assert_near(model, gain=2, dead_time=plant[2])
 
 
@@ -158,12 +165,28 @@ def test_what_the_user_fixes_or_bounds_holds():
     assert parameters(wrong_sign)["gain"].value <= 0
 
 
-def test_an_earlier_structure_is_refitted_to_other_records():
+def test_the_search_refits_the_structure_that_the_diagnosis_found(monkeypatch):
     u, y = plants.lag_log(np.random.default_rng(8), 2400)
-    first = process_model(Data(u=u, y=y)[:1200], longest_delay=10)
-    second = process_model(Data(u=u, y=1.5 * y)[1200:], like=first)
-    assert second.cell.structure == first.cell.structure and first.reach <= 12
-    assert_near(second, gain=3)
+    scope = scope_of(Data(u=u, y=y), None, "free", 13, None)
+    assert scope.diagnosis.paths
+    monkeypatch.setattr(Search, "improve", None)
+    (family,) = built_in("process")
+    whole = family.start(None, scope.data, scope)
+    assert_near(whole, gain=2)
+    other = family.start(None, Data(u=u, y=1.5 * y)[1200:], scope)
+    assert other.cell.structure == whole.cell.structure and whole.history <= 13
+    assert ProcessPath.of(other, 0, 0).gain == pytest.approx(3, rel=0.1)
+
+
+def test_a_spent_budget_ends_the_search_with_its_paths_and_noise():
+    u = np.random.default_rng(0).normal(size=1000)
+    y = lfilter([0, 1, -1, 0.8], np.poly([0.95j, -0.95j, 0.9 + 0.3j, 0.9 - 0.3j]), u)
+    brief, full = (Series([Record(u[:, None], y[:, None])], 0) for _ in range(2))
+    meaning = Paths([Rules((0, 50))], 1000)
+    found = searched(brief, meaning, DISTURBANCES["auto"], 50)
+    searched(full, meaning, DISTURBANCES["auto"])
+    assert brief.spent < 0.7 * full.spent
+    assert sources(found.values) == [0] and noise_of(found.values) == Noise(2, 2)
 
 
 def test_training_keeps_the_disturbance_and_finds_the_same_fit():
@@ -197,9 +220,10 @@ def test_bad_options_are_named(options, message):
 
 @settings(max_examples=15)
 @given(st.integers(0, 10**6), st.integers(10, 80), st.sampled_from([0, 1, 2, 3]))
+@pytest.mark.filterwarnings("ignore::jaxsid.DataWarning")
 def test_any_short_record_gives_a_finite_model(seed, rows, kind):
     rng = np.random.default_rng(seed)
     u = rng.normal(size=rows).round(seed % 2)
     y = [np.zeros(rows), rng.normal(size=rows), np.cumsum(np.cumsum(u)), 1.2 ** np.arange(rows)]
-    model = process_model(Data(u=u, y=y[kind]))
+    model = fit_process(Data(u=u, y=y[kind]))
     assert np.isfinite(numbers(model)).all() and "nan" not in repr(model)

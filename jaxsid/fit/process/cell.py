@@ -32,7 +32,10 @@ _LEAST_SPREAD = 1e-3
 _CHOICE = 1.1
 
 
-def process_of(data: Data, scaling: Scaling, found: Sequence[Estimate]) -> Model:
+def process_of(
+    data: Data, scaling: Scaling, found: Sequence[Estimate], errors: bool = True
+) -> Model:
+    """The model, with its covariance if `errors` are wanted."""
     estimates = [_with_absent_paths(estimate) for estimate in found]
     inputs = range(len(data.inputs))
     table = np.array([[path_values(e.values, j) for j in inputs] for e in estimates])
@@ -65,10 +68,12 @@ def process_of(data: Data, scaling: Scaling, found: Sequence[Estimate]) -> Model
             leaf[output] = row
         return replace(cell, **leaves)
 
-    # A controller that holds an output still makes its input seem to do nothing.
-    idle = set(inputs).difference(*(sources(each.values) for each in found))
-    untold = [("gain", j) for j in idle if _under_feedback(data, j)]
-    spreads = [_uncertainty(estimate, untold) for estimate in estimates]
+    spreads = None
+    if errors:
+        # A controller that holds an output still makes its input seem to do nothing.
+        idle = set(inputs).difference(*(sources(each.values) for each in found))
+        untold = [("gain", j) for j in idle if _under_feedback(data, j)]
+        spreads = [_uncertainty(estimate, untold) for estimate in estimates]
     return assembled(data, scaling, Lags(u=taps), estimates, cell_of, spreads)
 
 

@@ -10,26 +10,25 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.limits import LIMITS
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, find_channels
-from jaxsid.solvers.process.forms import EQUAL_LAGS, FORMS, Rules
+from jaxsid.solvers.process.forms import EQUAL_LAGS, FORMS, LONGEST_DELAY, Rules
 
 OPTIONS = ("order", "underdamped", "integrator", "zero", "gain", "dead_time")
-_LONGEST_DELAY = 1000
 
 
 def path_rules(
     data: Data,
     scaling: Scaling,
     direct: Any,
-    longest_delay: int | None,
     common: Mapping[str, Any],
     paths: Mapping[Any, Any],
+    longest_delay: float = LONGEST_DELAY,
 ) -> list[list[Rules]]:
     """For each output and input. `paths` has options that replace the `common` ones."""
     if np.shape(direct) not in ((), (len(data.inputs),)):
         raise InputError(f"direct is True, False or a list of {len(data.inputs)} of those")
     earliest = np.where(np.broadcast_to(direct, len(data.inputs)), -1.0, 0.0).tolist()
     rows = max(len(record.y) for record in data.records)
-    longest_delay = min(rows // 3, _LONGEST_DELAY if longest_delay is None else longest_delay)
+    longest_delay = min(rows // 3, longest_delay)
     own = _by_path(data, paths)
     rules = [
         [

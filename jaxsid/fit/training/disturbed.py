@@ -23,6 +23,7 @@ from jaxsid.model.disturbance import Disturbance, integrates
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model, push, tap
+from jaxsid.model.warmup import SETTLING_ROWS
 from jaxsid.records.data import Data
 from jaxsid.solvers import levenberg
 from jaxsid.solvers.arma import DISTURBANCES
@@ -35,8 +36,6 @@ from jaxsid.solvers.standard_errors import factors
 
 # The noise's orders are chosen on the errors of the dynamics, so again once those have moved.
 _ROUNDS = 3
-# The rows of warm-up that tell the disturbance from the state.
-_SETTLING = 20
 
 
 class _Disturbed(Cell):
@@ -123,7 +122,9 @@ def _fitted(model: Model, job: Job, kind: str) -> Model:
             break
     assert solved is not None
     details = {"loss": history[-1], "loss_history": history}
-    warmup = max(model.warmup, model.reach + min(_SETTLING, len(data) // len(data.records) // 8))
+    warmup = max(
+        model.warmup, model.reach + min(SETTLING_ROWS, len(data) // len(data.records) // 8)
+    )
     model = model.replaced(disturbance=noise)
     model = model.with_info(warmup=warmup, details=details, errors={}, notes=())
     return _with_errors(model, solved.information, objective.trainable)

@@ -26,7 +26,7 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data, as_records, with_channels
 from jaxsid.records.fingerprint import joined
-from jaxsid.solvers.arma import DISTURBANCES
+from jaxsid.solvers.arma import noises_named
 from jaxsid.solvers.control import least
 from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.least_squares import check_mesh
@@ -145,8 +145,7 @@ def _trained(job: Job) -> list[Model]:
 
 
 def _check_disturbance(kind: Any, unusual: bool, *options: Any) -> None:
-    if not isinstance(kind, str) or kind not in DISTURBANCES:
-        raise InputError(f"the disturbance is one of {list(DISTURBANCES)}, not {kind!r}")
+    noises_named(kind)
     if unusual or any(option is not None for option in options):
         raise InputError(
             "a disturbance is fitted by maximum likelihood, so it cannot be traced and takes no "

@@ -14,6 +14,8 @@ from jaxsid.solvers.filters import CONSTANT, Path
 # The names of a path's values. An integrating path has a `rate` in place of a `gain`.
 # The `zero` is held times the gain, so that a fit can change the gain's sign and keep the rest.
 NAMES = ("gain", "rate", "log_lag", "log_ratio", "zero", "dead_time")
+# Unless told otherwise, no longer dead time is looked for.
+LONGEST_DELAY = 1000
 EQUAL_LAGS = math.log(0.25)
 _SUM = (1.0, -1.0)
 # In NumPy's place, which takes ten times as long over single numbers.

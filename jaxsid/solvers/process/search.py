@@ -9,7 +9,7 @@ import numpy as np
 from jaxsid.solvers.arma import NOISE_LIMITS, Noise, noise_of, with_noise
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
-from jaxsid.solvers.prediction_error import minimise
+from jaxsid.solvers.prediction_error import ITERATIONS, minimise
 from jaxsid.solvers.process.forms import (
     NAMES,
     Form,
@@ -29,6 +29,8 @@ _WHITE = Noise(0, 0)
 _SMOOTH = 0.3
 # Of long records, the structure is first sought in this many measured samples.
 _EXCERPT = 4096
+# The steps that then take its values to all the rows.
+_FROM_EXCERPT = 3
 _LINEAR = ("gain", "rate", "zero", "level", "slope")
 # A parameter costs what the Bayesian criterion asks, but for two that are nearly always there: a
 # second lag, without which the gain is biased, and the decay of a drift, without which a free run
@@ -39,11 +41,15 @@ _RINGING = math.log(0.5)
 
 
 class Search:
-    """Minimises the deviance plus the price of the structure."""
+    """Minimises the deviance plus the price of the structure.
 
-    def __init__(self, start: Estimate, noises: Sequence[Noise]) -> None:
+    Once its series has `spent` the `budget`, it only adds paths and chooses the noise.
+    """
+
+    def __init__(self, start: Estimate, noises: Sequence[Noise], budget: float) -> None:
         assert isinstance(start.meaning, Paths)
         self.best, self.meaning, self.noises = start, start.meaning, noises
+        self.budget = budget
         self.unit = math.log(start.series.measured.sum())
         self.scan = functools.cache(lambda j: Scan(start.series, j, self.meaning.rules[j]))
         self.inputs = {
@@ -51,6 +57,10 @@ class Search:
             for source, rules in enumerate(self.meaning.rules)
             if rules.forms and (rules.required or start.series.moves[source].any())
         }
+
+    @property
+    def spent(self) -> bool:
+        return self.best.series.spent > self.budget
 
     def improve(self) -> None:
         # Noise that was fitted before the paths can hide a slow one, so look without it too.
@@ -67,7 +77,8 @@ class Search:
             self._choose_noise()
             for source in sources(self.best.values):
                 self._drop(source, self._move(source, self.best))
-            if not self.add_paths() and abs(self._cost(self.best) - before) < 3 * self.unit:
+            settled = not self.add_paths() and abs(self._cost(self.best) - before) < 3 * self.unit
+            if settled or self.spent:
                 break
 
     def add_paths(self) -> bool:
@@ -171,6 +182,8 @@ class Search:
         """
         lent = {}
         if changed is not None:
+            if self.spent:
+                return
             pairs = zip(self.best.free, self.best.sensitivities, strict=True)
             lent = {key: own for key, own in pairs if key[1] != changed or key[0] not in NAMES}
         least = math.inf if forced else self._cost(self.best)
@@ -204,41 +217,47 @@ class Search:
         return self.unit * dear + _EXPECTED * cheap + _STATE * estimate.states
 
 
-def searched(series: Series, meaning: Paths, noises: Sequence[Noise]) -> Estimate:
-    """The best estimate that a search finds."""
+def searched(
+    series: Series, meaning: Paths, noises: Sequence[Noise], budget: float = math.inf
+) -> Estimate:
+    """The best estimate that a search finds with about `budget` sensitivities."""
     if (
         series.measured.sum() > 2 * _EXCERPT
         and (part := series.excerpt(_EXCERPT)).rows < series.rows / 2
     ):
-        values = searched(part, meaning._replace(span=part.longest), noises).values
+        values = searched(part, meaning._replace(span=part.longest), noises, budget).values
         paths = [path_values(values, source) for source in sources(values)]
         # The excerpt speaks for the rest only if it holds many responses.
         if paths and all(math.exp(lag) + delay < part.rows / 40 for _, lag, _, _, delay in paths):
-            search = Search(refitted(series, meaning, values), noises)
+            search = Search(refitted(series, meaning, values, _FROM_EXCERPT), noises, budget)
             if search.add_paths():
                 search.improve()
             return search.best
     # One record may start at rest, but several are likely to be pieces of a running plant's log.
     skipped = None if len(series.records) == 1 else 0
     start = Estimate(series, meaning, with_noise({("level", 0): 0.0}, noises[0]), skipped)
-    search = Search(minimise(start, 3), noises)
+    search = Search(minimise(start, 3), noises, budget)
     search.add_paths()
     search.improve()
     # Errors with no sensor noise in them may be dynamics that the paths missed. Output error has
     # fewer local minima, so it is asked too.
     changes = np.diff(search.best.residual[search.best.whitening.used > 0])
-    if noises[0] != _WHITE and changes[1:] @ changes[:-1] > _SMOOTH * (changes @ changes):
-        plain = searched(series, meaning, [_WHITE])
+    smooth = changes[1:] @ changes[:-1] > _SMOOTH * (changes @ changes)
+    if smooth and noises[0] != _WHITE and search.inputs and not search.spent:
+        plain = searched(series, meaning, [_WHITE], budget)
         if search.offer_paths(plain):
             search.improve()
     return search.best
 
 
-def refitted(series: Series, meaning: Paths, values: Values) -> Estimate:
-    """The estimate of the structure that `values` have, starting from them."""
-    return minimise(_started(minimise(Estimate(series, meaning, values, 0), iterations=2)))
+def refitted(series: Series, meaning: Paths, values: Values, iterations: int) -> Estimate:
+    """The estimate of the structure that `values` have, so many steps on from them."""
+    start = minimise(Estimate(series, meaning, values, 0), iterations=min(iterations, 1))
+    return minimise(_started(start, min(iterations, 1)), iterations=max(iterations - 1, 0))
 
 
-def _started(estimate: Estimate) -> Estimate:
+def _started(estimate: Estimate, iterations: int = ITERATIONS) -> Estimate:
     delays = [estimate.values["dead_time", source] for source in sources(estimate.values)]
-    return with_best_start(estimate, math.ceil(max(*delays, 0))) if delays else estimate
+    if not delays:
+        return estimate
+    return with_best_start(estimate, math.ceil(max(*delays, 0)), iterations)
