@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsid.cells.linear import Linear
@@ -23,12 +24,16 @@ from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags
 
+# Units that start in their linear range bend as the records ask, and so stall less often.
+_NEARLY_LINEAR = 0.5
+
 
 def mlp(data: Data, lags: Lags, hidden: int | Sequence[int] = (8,), key: Any = 0) -> Model:
     """A perceptron with a tanh layer of each size in `hidden`, and a linear output."""
     table = regressors_for(data, lags)
     layers, readout = random_layers(table.size, hidden, len(data.outputs), generator_of(key))
-    return Model.for_data(MLP(layers, readout), data, table)
+    cell = jax.tree.map(lambda leaf: _NEARLY_LINEAR * leaf, MLP(layers, readout))
+    return Model.for_data(cell, data, table)
 
 
 def _start(start: int, data: Data, scope: Scope) -> Model:

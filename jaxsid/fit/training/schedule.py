@@ -14,6 +14,7 @@ from jaxsid.fit.training.job import Job
 from jaxsid.model.rollout import Horizon
 from jaxsid.solvers import descent, levenberg
 from jaxsid.solvers.control import branch, least, loop
+from jaxsid.solvers.gauss_newton import Cost
 from jaxsid.solvers.objective import Objective
 
 # Free-run training starts on chunks, which cannot drift far, and finishes on whole records.
@@ -21,6 +22,11 @@ _CHUNK_ROWS, _MOST_CHUNKS, _WHOLE_SHARE = 1024, 128, 0.25
 _RESCUE_STEPS, _OBSERVER_STEPS, _OPTAX_ROUNDS, _GUIDED_PART = 10, 5, 50, 5
 # The errors are sized after this many rounds, and the loss follows a change by this factor.
 _RESIZING_PERIOD, _RESIZED = 5, 1.05
+# The first damping of a network that explains nothing yet.
+_CAUTION = 100.0
+# A network with more loss than this is untrained. Over this share of the steps, its weight decay
+# then falls from that of a unit normal prior to this part of it.
+_UNTRAINED, _ANNEALED_SHARE, _FADED = 0.25, 0.3, 1e-4
 
 
 class Run(NamedTuple):
@@ -37,6 +43,7 @@ class Training(NamedTuple):
     runs: list[Run]
     done: Int[Any, ""]
     usual: Float[Any, " outputs"]
+    annealed_steps: Int[Any, ""]
 
 
 def run_stages(job: Job) -> list[Run]:
@@ -45,7 +52,9 @@ def run_stages(job: Job) -> list[Run]:
     # A program needs its history's room beforehand, with some for the last round to spill into.
     history = np.full(2 * iterations * is_traced, np.nan)
     runs = [Run(m.cell, m.cell, job.value(m, usual), np.int32(0), history) for m in job.starts]
-    training = Training(runs, np.int32(0), usual)
+    is_untrained = job.starts[0].cell.like_sized & ~_any(run.loss < _UNTRAINED for run in runs)
+    annealed = choose(is_untrained, np.int32(_ANNEALED_SHARE * iterations), np.int32(0))
+    training = Training(runs, np.int32(0), usual, annealed)
     longest = max(len(record.y) for record in data.records)
     chunk = max(_CHUNK_ROWS, len(data) // _MOST_CHUNKS)
     if job.optimiser is None and (job.filled or (job.adapts and job.loss is not None)):
@@ -86,16 +95,16 @@ def _stage(
     length = 1 if job.optimiser is None else -(-job.iterations // _OPTAX_ROUNDS)
 
     def goes_on(carry: tuple[Training, Any]) -> Any:
-        (runs, done, _), states = carry
+        (runs, done, *_), states = carry
         patient = _any(run.waited < job.patience for run in runs) | (not job.held_out)
         return (done < until) & _any(state.active for state in states) & patient
 
     def advance(carry: tuple[Training, Any]) -> tuple[Training, Any]:
-        (runs, done, usual), states = carry
+        (runs, done, usual, annealed), states = carry
         own = objective if guided and job.loss else objective.with_loss(job.minimised(usual))
         steps = array_module(done).minimum(until - done, length)
         if job.optimiser is None:
-            states = levenberg.advance(own, cost, states)
+            states = _annealed_step(own, cost, states, done, annealed, len(job.data))
             values = [state.value[None] for state in states]
         else:
             advanced = descent.advance(own, cost, job.optimiser, states, steps, length)
@@ -104,7 +113,7 @@ def _stage(
             run._replace(history=_recorded(run.history, done, steps, each))
             for run, each in zip(runs, values, strict=True)
         ]
-        training = Training(runs, done + steps, usual)
+        training = Training(runs, done + steps, usual, annealed)
         if not traced(done):
             job.progress("training", min(int(training.done), job.iterations), job.iterations)
         if job.adapts:
@@ -113,20 +122,53 @@ def _stage(
             best = least([state.point for state in states], [state.value for state in states])
             new = branch(due, lambda: job.usual_error(objective.model(best)), lambda: usual)
             resized = ((new > _RESIZED * usual) | (usual > _RESIZED * new)).any()
-            again = training._replace(usual=new), [state.restarted() for state in states]
+            anew = [_cautious(job, state.restarted(), state.value) for state in states]
+            again = training._replace(usual=new), anew
             training, states = choose(resized, again, (training, states))
         return _judged(job, objective, training, states) if job.held_out else training, states
 
     points = _points(job, objective, cost, training.runs)
     if job.optimiser is None:
-        states = [levenberg.init(objective, point) for point in points]
+        pairs = zip(points, training.runs, strict=True)
+        states = [_cautious(job, levenberg.init(objective, p), run.loss) for p, run in pairs]
     else:
         states = [descent.init(objective.recursion, job.optimiser, point) for point in points]
     training, states = loop(goes_on, advance, (training, states))
     return training if job.held_out else _judged(job, objective, training, states)
 
 
-def _points(job: Job, objective: Objective, cost: Any, runs: list[Run]) -> list[Any]:
+def _annealed_step(
+    objective: Objective, cost: Cost, states: list[Any], done: Any, steps: Any, rows: int
+) -> list[Any]:
+    """A step, with extra decay in the first `steps`. Small weights keep the units in play until
+    they have found what to model, where large ones settle in the first minimum that they meet.
+    """
+    xp = array_module(done, steps)
+
+    def cost_at(step: Any) -> Cost:
+        faded = _FADED ** (xp.asarray(step, float) / xp.asarray(xp.maximum(steps, 1), float))
+        extra = xp.where(step < steps, faded / rows, 0)
+        return cost._replace(decay=cost.decay + extra * objective.decayed)
+
+    def revalued(state: levenberg.State) -> levenberg.State:
+        value = cost_at(done + 1)(state.sums.losses, state.point)
+        return choose(done < steps, state._replace(value=value, stalls=0 * state.stalls), state)
+
+    return [revalued(state) for state in levenberg.advance(objective, cost_at(done), states)]
+
+
+def _cautious(job: Job, state: levenberg.State, loss: Any) -> levenberg.State:
+    """Far from a fit, Gauss-Newton steps saturate a network's units, which then never come back.
+
+    So a network sets out down the gradient, the more so the more is left to explain.
+    """
+    if not job.starts[0].cell.like_sized:
+        return state
+    xp = array_module(loss)
+    return state._replace(damping=xp.fmax(state.damping, _CAUTION * xp.fmin(loss, 1) ** 2))
+
+
+def _points(job: Job, objective: Objective, cost: Cost, runs: list[Run]) -> list[Any]:
     points = [objective.point(job.starts[0].replaced(cell=run.latest)) for run in runs]
     return points if job.optimiser else levenberg.settle_states(objective, cost, points)
 

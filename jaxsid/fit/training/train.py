@@ -15,6 +15,7 @@ from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.core.progress import Progress, silent
 from jaxsid.diagnose.faults import check_values
+from jaxsid.fit.training.choice import most_typical
 from jaxsid.fit.training.job import Job
 from jaxsid.fit.training.schedule import Run, run_stages
 from jaxsid.model.ensemble import as_model
@@ -35,13 +36,17 @@ from jaxsid.solvers.observer import Observer
 
 
 def train(model: Any, data: Data, horizon: Horizon = "free", **options: Any) -> Model:
-    """The model trained on its error at `horizon`. Of a list of starts, the best result.
+    """The model trained on its error at `horizon`. The options are those of `train_each`.
 
-    The options are those of `train_each`.
+    Of a list of starts, it gives the result of least loss on `validation`. Without that, of those
+    that the training loss cannot tell apart, it gives the one that behaves most like the others.
     """
     starts = model if isinstance(model, list | tuple) else [model]
     trained = train_each(starts, data, horizon, **options)
-    return least(trained, [each.info.details["loss"] for each in trained])
+    losses = [each.info.details["loss"] for each in trained]
+    if options.get("validation") or traced(losses):
+        return least(trained, losses)
+    return most_typical(trained, with_channels(data, trained[0].channels), horizon)
 
 
 def train_each(
