@@ -27,6 +27,13 @@ class Limits(NamedTuple):
     stride: float = 1e3
 
 
+class Surprise(NamedTuple):
+    """A term of a prior: an error of unit variance, and how it grows with each value."""
+
+    size: float
+    slopes: Values
+
+
 class Parametrisation(Protocol):
     """What some named values mean. Which names are there decides the structure."""
 
@@ -35,6 +42,8 @@ class Parametrisation(Protocol):
     def noise(self, values: Values) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The AR and the MA coefficients."""
         ...
+
+    def prior(self, values: Values) -> list[Surprise]: ...
 
     def limits(self, key: Key, values: Values) -> Limits: ...
 
@@ -73,6 +82,8 @@ class Estimate:
         self.variance = float(self.errors @ self.errors) / self.freedom + EXACT
         # Twice the negative log-likelihood, as if the rows skipped fitted like the others.
         deviance = series.used(0).sum() * math.log(self.variance * self.inflation**2)
+        self.prior = meaning.prior(self.values)
+        deviance += sum(term.size**2 for term in self.prior)
         self.deviance = float(deviance) if math.isfinite(deviance) else math.inf
 
     def at(self, values: Values) -> "Estimate":

@@ -45,10 +45,13 @@ def minimise(
             slopes = estimate.sensitivities if only is None else estimate.jacobian(keys)
         now = np.array([estimate.values[key] for key in keys])
         low, high, stride = np.array([estimate.limits[key] for key in keys]).T
-        pull = slopes @ estimate.errors / estimate.variance * stride
+        prior = np.array([[term.slopes.get(key, 0.0) for term in estimate.prior] for key in keys])
+        pull = slopes @ estimate.errors / estimate.variance
+        pull = (pull - prior @ [term.size for term in estimate.prior]) * stride
         pressed = ((now <= low) & (pull < 0)) | ((now >= high) & (pull > 0))
         pull, reach = pull * ~pressed, stride * ~pressed
-        curvature = slopes @ slopes.T / estimate.variance * reach[:, None] * reach
+        curvature = slopes @ slopes.T / estimate.variance + prior @ prior.T
+        curvature *= reach[:, None] * reach
         ridge = 1e-12 * curvature.diagonal()
         while True:
             step = dgesv(curvature + np.diag(ridge + damping), pull)[2]

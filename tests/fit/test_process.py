@@ -141,6 +141,28 @@ def test_neither_an_inverse_response_nor_a_jump_misleads_it(seed):
         assert abs(value - 1) < 3 * error < 0.75
 
 
+@pytest.mark.parametrize("seed", [4, 5, 21])
+def test_a_ringing_plant_gets_its_small_lead(seed):
+    rng = np.random.default_rng(seed)
+    u = np.sign(rng.normal(size=1500))
+    y = plants.respond(u, [1, 7.5], [4, 1.5, 1], 0)
+    model = fit_process(Data(u=u, y=y + lfilter([1, 0.5], [1, -0.95], 0.4 * rng.normal(size=1500))))
+    assert model.cell.structure == "P2ZU"
+
+
+def test_a_level_that_drifts_more_than_it_responds():
+    misses = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        u = np.repeat(np.resize([0.7, -0.7], 55), rng.integers(25, 70, 55))
+        y = plants.respond(u, [0.01], [15, 1, 0], 7) + np.cumsum(0.022 * rng.normal(size=len(u)))
+        model = fit_process(Data(u=u, y=y + 0.03 * rng.normal(size=len(u))))
+        path, (rate, error) = ProcessPath.of(model, 0, 0), parameters(model)["gain"]
+        assert path.integrates and path.lag > 1 and path.dead_time > 0
+        misses.append((rate - 0.01) / error)
+    assert np.sqrt(np.mean(np.square(misses))) < 1.4
+
+
 def test_the_only_step_may_come_in_the_second_row():
     u = np.minimum(np.arange(200.0), 1)
     y = plants.respond(u, [2], [20, 1], 0) + 0.02 * np.random.default_rng(5).normal(size=200)

@@ -14,7 +14,7 @@ from jaxsid.solvers.arma import (
     stable_polynomial,
     with_noise,
 )
-from jaxsid.solvers.estimate import Key, Limits, Values
+from jaxsid.solvers.estimate import Key, Limits, Surprise, Values
 from jaxsid.solvers.filters import CONSTANT, Path, Series, Signal
 
 # Slow plants, sampled fast, have reflection coefficients far nearer to 1 than noise has.
@@ -55,6 +55,9 @@ class Polynomials(NamedTuple):
     def noise(self, values: Values) -> tuple[tuple[float, ...], tuple[float, ...]]:
         d, c = noise_polynomials(values)
         return _product(self.a(values), (1.0, *d))[1:], c
+
+    def prior(self, values: Values) -> list[Surprise]:
+        return []
 
     def limits(self, key: Key, values: Values) -> Limits:
         return NOISE_LIMITS.get(key[0], _POLES if key[0][0] in "af" else Limits())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxsid.cells.process import NO_LAG, readout, transition
 from jaxsid.solvers.arma import NOISE_LIMITS, noise_polynomials
-from jaxsid.solvers.estimate import Key, Limits, Values
+from jaxsid.solvers.estimate import Key, Limits, Surprise, Values
 from jaxsid.solvers.filters import CONSTANT, Path
 
 # The names of a path's values. An integrating path has a `rate` in place of a `gain`.
@@ -17,6 +17,8 @@ NAMES = ("gain", "rate", "log_lag", "log_ratio", "zero", "dead_time")
 # Unless told otherwise, no longer dead time is looked for.
 LONGEST_DELAY = 1000
 EQUAL_LAGS = math.log(0.25)
+# Past this ratio a pair of lags overshoots visibly.
+RINGING = math.log(0.5)
 _SUM = (1.0, -1.0)
 # In NumPy's place, which takes ten times as long over single numbers.
 _SCALARS = SimpleNamespace(**vars(math), abs=abs, where=lambda test, yes, no: yes if test else no)
@@ -64,6 +66,24 @@ class Paths(NamedTuple):
 
     def noise(self, values: Values) -> tuple[tuple[float, ...], tuple[float, ...]]:
         return noise_polynomials(values)
+
+    def prior(self, values: Values) -> list[Surprise]:
+        """A weak log shows how late a response is, but hardly how much of that is dead time.
+
+        The likelihood then peaks at no dead time or at no lag. A Beta(2, 2) prior on the dead
+        time's share keeps the fit between them, and moves one that the log settles by little.
+        """
+        found = []
+        for source in sources(values):
+            _, log_lag, _, _, delay = path_values(values, source)
+            late, lag = max(delay, 0) + 1, math.exp(log_lag)
+            half = math.log(late / (lag + 1)) / 2
+            size = math.copysign(2 * math.sqrt(math.log(math.cosh(half))), half)
+            slope = math.tanh(half) / size if size else math.sqrt(0.5)
+            of_delay, of_lag = slope / late * (delay >= 0), -slope * lag / (lag + 1)
+            slopes = {("dead_time", source): of_delay, ("log_lag", source): of_lag}
+            found.append(Surprise(size, slopes))
+        return found
 
     def limits(self, key: Key, values: Values) -> Limits:
         name, source = key
@@ -150,6 +170,12 @@ def reshaped(values: Values, source: int, form: Form, span: int) -> list[dict[Ke
     """Starts for a path of another form, which respond much as the present one does."""
     old = form_of(values, source)
     gain, log_lag, log_ratio, zero, delay = path_values(values, source)
+    if log_ratio > RINGING and form == old._replace(zero=not old.zero):
+        # A ringing pair is not two lags, and keeps its shape.
+        zeros = (-0.1, 0.5) if form.zero else (0,)
+        period = math.exp(log_lag + log_ratio / 2)
+        pair = gain, log_lag, log_ratio
+        return [with_path(values, source, form, *pair, z * period, delay) for z in zeros]
     total = math.exp(log_lag) * (old.order > 0)
     second = total * min(math.exp(log_ratio), 0.3) * (old.order > 1)
     lags = [lag for lag in (total - second, second) if lag]

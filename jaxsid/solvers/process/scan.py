@@ -92,5 +92,5 @@ def _shapes(rules: Rules, span: int) -> list[tuple[Form, float]]:
     if Form(2) in rules.forms and rules.log_ratio[1] > _UNDERDAMPED:
         shapes += [(Form(2), lag) for lag in lags[:-3]]
     if any(form.integrator for form in rules.forms):
-        shapes += [(Form(0, True), 1.0)]
+        shapes += [(Form(0, True), 1.0), *((Form(1, True), lag) for lag in lags[3:-3])]
     return shapes

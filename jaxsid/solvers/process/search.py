@@ -12,6 +12,7 @@ from jaxsid.solvers.filters import Series
 from jaxsid.solvers.prediction_error import ITERATIONS, minimise
 from jaxsid.solvers.process.forms import (
     NAMES,
+    RINGING,
     Form,
     Paths,
     form_of,
@@ -22,6 +23,7 @@ from jaxsid.solvers.process.forms import (
 )
 from jaxsid.solvers.process.scan import Scan
 from jaxsid.solvers.series import with_best_start
+from jaxsid.solvers.standard_errors import factors
 
 _ROUNDS = 3
 _WHITE = Noise(0, 0)
@@ -31,13 +33,13 @@ _SMOOTH = 0.3
 _EXCERPT = 4096
 # The steps that then take its values to all the rows.
 _FROM_EXCERPT = 3
+# The standard error of a lag, as a share of it, past which an integrator might do as well.
+_VAGUE = 0.15
 _LINEAR = ("gain", "rate", "zero", "level", "slope")
 # A parameter costs what the Bayesian criterion asks, but for two that are nearly always there: a
 # second lag, without which the gain is biased, and the decay of a drift, without which a free run
 # would hold its first error for ever. An initial state costs what Akaike's criterion asks.
 _EXPECTED, _STATE = 1.0, 2.0
-# Past this ratio a pair of lags overshoots visibly, which few plants do, so it costs half a price.
-_RINGING = math.log(0.5)
 
 
 class Search:
@@ -94,6 +96,20 @@ class Search:
                 self._offer(self._allowed(found[source][1], source), forced=required, fresh=True)
         return self.best is not before
 
+    def finished(self) -> Estimate:
+        """Beside an integrator, a drift is a walk unless its decay pays a whole price.
+
+        A decay would say that the level's slowest swings are all the inputs' doing, and they would
+        then set the rate.
+        """
+        noise = noise_of(self.best.values)
+        walk = Noise(noise.ar - 1, max(noise.ma, 1), True)
+        if ("slope", 0) not in self.best.values or noise.walk or walk not in self.noises:
+            return self.best
+        target = self.best.deviance + self.unit
+        trial = minimise(self.best.at(with_noise(self.best.values, walk)), target=target)
+        return trial if trial.deviance < target else self.best
+
     def offer_paths(self, other: Estimate) -> bool:
         """Whether another estimate's paths, under the present noise, led to a better one."""
         before, noise = (
@@ -133,9 +149,17 @@ class Search:
         near.append(Form(max(order, 2 - integrator), integrator, not zero))
         if integrator:
             near.append(Form(min(order + 1, 2), False, zero))
-        elif path_values(self.best.values, source)[1] > math.log(self.meaning.span / 30):
-            near.append(Form(order - 1, True, zero))
+        elif self._may_integrate(source):
+            near += [Form(order - 1, True, zero), Form(1, True, zero)]
         return [form for form in near if form in self.meaning.rules[source].forms]
+
+    def _may_integrate(self, source: int) -> bool:
+        """Whether the path's lag is long beside the records, or they barely show where it ends."""
+        best, key = self.best, ("log_lag", source)
+        if best.values[key] > math.log(self.meaning.span / 30):
+            return True
+        factor = factors(best.sensitivities @ best.sensitivities.T / best.variance).factor
+        return bool(np.linalg.norm(factor[:, best.free.index(key)]) > _VAGUE)
 
     def _choose_noise(self) -> None:
         for noise in self.noises:
@@ -208,10 +232,11 @@ class Search:
     def _price(self, estimate: Estimate) -> float:
         values = estimate.values
         forms = [form_of(values, source) for source in sources(values)]
-        rings = sum(path_values(values, source)[2] > _RINGING for source in sources(values))
+        rings = sum(path_values(values, source)[2] > RINGING for source in sources(values))
         # A walk is a drift without its decay.
         cheap = sum(form.order + form.integrator > 1 for form in forms) - noise_of(values).walk
         # An integrator is a lag too slow to see, but a stronger claim, so it saves half a price.
+        # Few plants ring, so that costs as much.
         claims = (sum(form.integrator for form in forms) + rings) / 2
         dear = len(estimate.free) - cheap + claims
         return self.unit * dear + _EXPECTED * cheap + _STATE * estimate.states
@@ -232,7 +257,7 @@ def searched(
             search = Search(refitted(series, meaning, values, _FROM_EXCERPT), noises, budget)
             if search.add_paths():
                 search.improve()
-            return search.best
+            return search.finished()
     # One record may start at rest, but several are likely to be pieces of a running plant's log.
     skipped = None if len(series.records) == 1 else 0
     start = Estimate(series, meaning, with_noise({("level", 0): 0.0}, noises[0]), skipped)
@@ -247,7 +272,7 @@ def searched(
         plain = searched(series, meaning, [_WHITE], budget)
         if search.offer_paths(plain):
             search.improve()
-    return search.best
+    return search.finished()
 
 
 def refitted(series: Series, meaning: Paths, values: Values, iterations: int) -> Estimate:
