@@ -65,15 +65,17 @@ def arx_solution(
     # A barred column takes the zero that leads the values.
     places = np.cumsum(used).reshape(used.shape) * used
     weights = xp.concatenate([xp.zeros(1), *values])[places]
+    columns = np.where(used, np.arange(len(terms)), -1)
+    variance = xp.stack([r.variance(j, columns[j], weights[j]) for j, r in enumerate(regressions)])
+    info = Info.of(data, details={"innovation_variance": variance * scaling.y_scale**2})
 
     def information() -> Float[Any, "outputs parameters parameters"]:
-        columns = np.where(used, np.arange(len(terms)), -1)
         return xp.stack(
             [r.information(j, columns[j], weights[j]) for j, r in enumerate(regressions)]
         )
 
     cell = Linear(weights[:, 1:], weights[:, 0], bool(intercept))
-    return Solution(Model(cell, table, scaling, Info.of(data)), regressions, information)
+    return Solution(Model(cell, table, scaling, info), regressions, information)
 
 
 def _structures(scope: Scope) -> list[Orders]:

@@ -136,11 +136,13 @@ class TermSearch:
             u_offset=scaling.u_offset[:inputs], u_scale=scaling.u_scale[:inputs]
         )
         details = {} if self.places else {"error_reduction_ratios": [r.tolist() for r in ratios]}
+        regressions = list(enumerate(search.regression for search, _ in choices))
+        variance = xp.stack([r.variance(j, columns[j], weights[j]) for j, r in regressions])
+        details = {**details, "innovation_variance": variance * scaling.y_scale**2}
         # The terms already say which regressors reach which output.
         table, info = self.table._replace(reaches=None), replace(self.info, details=details)
 
         def information() -> Any:
-            regressions = enumerate(search.regression for search, _ in choices)
             return xp.stack([r.information(j, columns[j], weights[j]) for j, r in regressions])
 
         return Solution(Model(cell, table, scaling, info), choices, information)

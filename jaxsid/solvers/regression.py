@@ -210,13 +210,22 @@ class Regression:
             found[index] = solution[:, self.rows.outputs.index(output)]
         return found
 
+    def variance(self, output: int, columns: Any, coefficients: Any) -> Any:
+        """That of the errors of these least-squares coefficients. A column of -1 is padding."""
+        target, freedom = self.target(output), self.count - (columns >= 0).sum(dtype=float)
+        energy, explained = (
+            self.diagonal[target],
+            self.products([target])[0][columns] @ coefficients,
+        )
+        return self.xp.maximum(energy - explained, self.rounding * energy) / self.xp.maximum(
+            freedom, 1
+        )
+
     def information(self, output: int, columns: Any, coefficients: Any) -> Any:
         """The columns' Gram matrix over the variance of the errors of these coefficients."""
-        xp, target, used = self.xp, self.target(output), columns >= 0
-        products, energy = self.products(columns), self.diagonal[target]
-        left = xp.maximum(energy - coefficients @ products[:, target], self.rounding * energy)
-        freedom = self.count - used.sum(dtype=float)
-        return xp.where(used[:, None] & used[None], products[:, columns], 0) * freedom / left
+        used, products = columns >= 0, self.products(columns)[:, columns]
+        gram = self.xp.where(used[:, None] & used[None], products, 0)
+        return gram / self.variance(output, columns, coefficients)
 
     def _solve_gram(self, output: int, columns: Any) -> np.ndarray | None:
         """None where the normal equations would lose too many digits."""
