@@ -18,6 +18,7 @@ _NAMES = {
     "analysis.spectra.estimate": ("frequency_estimate",),
     "analysis.spectra.result": ("FrequencyEstimate",),
     "analysis.state_equations": ("state_vector",),
+    "analysis.tuning": ("tune_pid",),
     "analysis.validity": ("error_by_horizon", "outside_training"),
     "cells.base": ("Cell",),
     "cells.rbf": ("gaussian_basis",),

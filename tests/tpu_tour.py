@@ -73,6 +73,7 @@ def tour():
     state = model.initial_state(data.u[:20], data.y[:20])
     model.output(model.advance(state, 0.0), 0.0)
     jaxsid.linearise(polynomial, u=0.1)
+    jaxsid.tune_pid(polynomial, u=0.1).setpoint_response(samples=5)
 
     points = np.random.default_rng(0).random((600, 2), np.float32)
     for ranking in (evolve.front_rank, evolve.fonseca_rank, evolve.pareto_mask):

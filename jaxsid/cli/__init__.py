@@ -17,6 +17,7 @@ from jaxsid.cli.diagnose import diagnose
 from jaxsid.cli.fit import fit
 from jaxsid.cli.predict import predict
 from jaxsid.cli.saved import export, report, score, show
+from jaxsid.cli.tune import tune
 from jaxsid.core.errors import InputError
 
 app = typer.Typer(
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (diagnose, fit, predict, score, show, report, export):
+for command in (diagnose, fit, predict, score, show, report, tune, export):
     app.command()(command)
 
 

@@ -1,0 +1,69 @@
+"""`jaxsid tune`: PI and PID settings from a saved model."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+import jaxsid
+from jaxsid.cli import terminal
+from jaxsid.cli.options import Member, ModelFile, comma_list, load_model
+from jaxsid.core.errors import InputError
+
+
+class Controller(StrEnum):
+    PI = "pi"
+    PID = "pid"
+
+
+def tune(
+    model: ModelFile,
+    *,
+    controller: Annotated[Controller, Option(help="Without or with a derivative.")] = Controller.PI,
+    sensitivity: Annotated[
+        float, Option(metavar="MS", help="The highest peak sensitivity: 1.2 gentle, 2 fast.")
+    ] = 1.4,
+    at: Annotated[
+        str | None,
+        Option(metavar="NAME=VALUE,...", help="The operating point. Default: mid-range."),
+    ] = None,
+    pair: Annotated[
+        str | None,
+        Option(metavar="OUTPUT=INPUT,...", help="The loops. Default: by relative gains."),
+    ] = None,
+    member: Member = None,
+) -> None:
+    """Print PI or PID settings, with their margins and closed-loop responses."""
+    pairing = None if pair is None else assignments(pair, "--pair")
+    saved = load_model(model, member)
+    tuning = jaxsid.tune_pid(
+        saved,
+        **operating_point(saved, at),
+        controller=controller.value,
+        sensitivity=sensitivity,
+        pairing=pairing,
+    )
+    terminal.result(*tuning.tables)
+
+
+def assignments(text: str, option: str) -> dict[str, str]:
+    """The `NAME=VALUE` items between commas."""
+    items = [item.rpartition("=") for item in comma_list(text) or []]
+    named = {name.strip(): value.strip() for name, _, value in items}
+    if not items or len(named) < len(items) or not all([*named, *named.values()]):
+        raise InputError(f"{option} takes items such as a=b, each name once, not {text!r}")
+    return named
+
+
+def operating_point(saved: object, at: str | None) -> dict[str, dict[str, str]]:
+    """The `u` and `y` that `--at` stands for."""
+    from jaxsid.model.ensemble import as_model
+    from jaxsid.records.data import find_channels
+
+    model, given = as_model(saved), {} if at is None else assignments(at, "--at")
+    names, point = model.inputs + model.outputs, {"u": {}, "y": {}}
+    for index, value in zip(
+        find_channels(list(given), names, "channel"), given.values(), strict=True
+    ):
+        point["u" if index < len(model.inputs) else "y"][names[index]] = value
+    return point
