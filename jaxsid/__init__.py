@@ -26,6 +26,8 @@ _NAMES = {
     "core.errors": ("DataWarning", "DivergenceWarning", "InputError"),
     "fit.arx": ("fit_arx",),
     "fit.arx_orders": ("search_arx_orders",),
+    "fit.physical.start": ("ode",),
+    "cells.parameter": ("Parameter",),
     "fit.process": ("fit_process",),
     "fit.transfer": ("fit_transfer",),
     "fit.polynomial": ("fit_polynomial",),

@@ -7,6 +7,7 @@ import functools
 import importlib
 import json
 import pkgutil
+import tempfile
 
 import equinox  # noqa: F401  (loaded first, so that its own programs go unwatched)
 import jax
@@ -74,6 +75,16 @@ def tour():
     model.output(model.advance(state, 0.0), 0.0)
     jaxsid.linearise(polynomial, u=0.1)
     jaxsid.tune_pid(polynomial, u=0.1).setpoint_response(samples=5)
+
+    start = jaxsid.ode(
+        data[:64],
+        lambda x, u, p: jax.numpy.array([x[1], u[0] - p["k"] * x[0] ** 3 - x[1]]),
+        state=[0.0, 0.0],
+        parameters={"k": 1.0},
+    )
+    start.cell.exported()
+    with tempfile.TemporaryDirectory() as folder:
+        jaxsid.save(start, f"{folder}/start.jaxsid")
 
     points = np.random.default_rng(0).random((600, 2), np.float32)
     for ranking in (evolve.front_rank, evolve.fonseca_rank, evolve.pareto_mask):

@@ -1,6 +1,7 @@
 """Points at which a model stays at rest, found by Newton's method."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +12,13 @@ from scipy.linalg import schur
 
 from jaxsid.analysis.responses import integrating, marginal
 from jaxsid.analysis.state_equations import flattened, transition
+from jaxsid.cells.ode import ODE
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import kernel, single_precision, to_numpy
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import weighted_members
+from jaxsid.model.single import Model
 
 _SETTLING_SAMPLES, _ITERATIONS, _HALVINGS = 500, 60, 12
 # Where the outputs start from, in half-ranges from the middle of their training ranges.
@@ -29,6 +32,17 @@ class Equilibrium(NamedTuple):
     u: Float[np.ndarray, " inputs"]
     y: Float[np.ndarray, " outputs"]
     jacobian: Float[np.ndarray, "states+outputs states+inputs"]
+
+
+def near_rest(model: AbstractModel) -> AbstractModel:
+    """The free run, in the form whose derivatives at an equilibrium are exact.
+
+    For differential equations, that is the exponential of their linearisation.
+    """
+    model = model.undisturbed()
+    if isinstance(model, Model) and isinstance(model.cell, ODE):
+        return model.replaced(cell=replace(model.cell, method="exponential"))
+    return model
 
 
 def find_equilibrium(

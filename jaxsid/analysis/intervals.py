@@ -67,11 +67,13 @@ def predict_interval(
     return Interval(*(as_given(parts, aligned, data) for parts in zip(*intervals, strict=True)))
 
 
-def simulate_interval(model: Any, u: Any, history: Any = None, level: float = 0.9) -> Interval:
+def simulate_interval(
+    model: Any, u: Any, history: Any = None, level: float = 0.9, time: Any = None
+) -> Interval:
     """What `simulate` gives, with bounds that hold each measurement with probability `level`."""
     model = _calibrated(model, level)
     members = [member.with_info(warmup=model.warmup) for member, _ in weighted_members(model)]
-    runs = np.array([simulate(member, u, history) for member in members], float)
+    runs = np.array([simulate(member, u, history, time) for member in members], float)
     y, spread = mean_and_spread(model, runs.reshape(*runs.shape[:2], -1))
     excess = _excess(model, input_table(model, u)[0])
     interval = _around(model, y, spread, excess, _ages(y, "free"), level)
@@ -112,6 +114,7 @@ def _excess(
     """How far past their training ranges the inputs are or lately were, in widths of those."""
     if not model.info.ranges:
         return np.zeros((len(u), 1))
+    u = u[:, : len(model.inputs)]
     low, high = np.array(model.info.ranges)[: u.shape[1]].T
     beyond = np.fmax.reduce(np.maximum(low - u, u - high) / (high - low), axis=1, initial=0)
     fading = np.arange(len(u)) / max(model.warmup, HORIZONS)

@@ -13,6 +13,7 @@ from jaxsid.analysis.equilibrium import (
     Equilibrium,
     find_equilibrium,
     finite_values,
+    near_rest,
     operating_values,
     sees_integrator,
     training_box,
@@ -74,6 +75,11 @@ class Linearisation:
     def sample_time(self) -> float | None:
         return self.channels.sample_time
 
+    @property
+    def sampled(self) -> "Linearisation":
+        """Itself. That of a continuous-time model differs."""
+        return self
+
     @cached_property
     def poles(self) -> Complex[np.ndarray, " states"]:
         """The eigenvalues of A, slowest first. Stored past inputs add poles at 0."""
@@ -134,12 +140,15 @@ class Linearisation:
         if not phase:
             size, lower, upper = bounds(abs(response), standard_errors(spread.real, unknown), level)
             return Bounds(size, np.maximum(lower, 0), upper)
-        angles = finite_values(omega, "omega") * (self.sample_time or 1)
-        if not (len(angles) and (angles > 0).all()):
+        omega = finite_values(omega, "omega")
+        if not (len(omega) and (omega > 0).all()):
             raise InputError("a phase is followed from 0 to positive frequencies only")
         error = standard_errors(spread.imag / (abs(response) + (response == 0)), unknown)
         error[response == 0] = np.inf
-        return bounds(unwrapped_phase(self.transfer, self.poles, angles), error, level)
+        return bounds(self._phase(omega), error, level)
+
+    def _phase(self, omega: np.ndarray) -> np.ndarray:
+        return unwrapped_phase(self.transfer, self.poles, omega * (self.sample_time or 1))
 
     @property
     def disturbance(self) -> list[NoiseFilter]:
@@ -163,7 +172,7 @@ class Linearisation:
             ("states", str(len(self.A))),
             ("sample time", f"{self.sample_time:g}" if self.sample_time else "not given"),
             ("stable", "yes" if self.stable else "no"),
-            ("largest pole magnitude", f"{abs(self.poles).max(initial=0):.6g}"),
+            self._slowest(),
         ]
         rows += [
             (f"gain from {source} to {output}", f"{gain:.4g}".replace("nan", "integrates"))
@@ -171,6 +180,9 @@ class Linearisation:
             for source, gain in zip(self.channels.inputs, gains, strict=True)
         ]
         return Table(("linearised at", self.operating_point), rows)
+
+    def _slowest(self) -> tuple[str, str]:
+        return "largest pole magnitude", f"{abs(self.poles).max(initial=0):.6g}"
 
     def __repr__(self) -> str:
         return repr(self.table())
@@ -196,6 +208,8 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
     search starts, which chooses among several equilibria. With neither, the inputs are held at the
     middle of their training ranges or, if nothing rests there, the outputs are. Failing that too,
     it is the equilibrium nearest to both.
+
+    That of a model from `ode` is in continuous time, and its `sampled` is the discrete form.
     """
     model = as_model(model)
     inputs, outputs = (
@@ -206,11 +220,15 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
     if beyond_ranges(model, np.r_[result.u, result.y]).any():
         message = f"the equilibrium {result.operating_point} lies outside the training ranges"
         warnings.warn(message, DataWarning, stacklevel=2)
-    return result
+    if not (isinstance(model, Model) and model.continuous):
+        return result
+    from jaxsid.analysis.continuous import in_continuous_time  # It imports this module.
+
+    return in_continuous_time(result)
 
 
 def _about(whole: AbstractModel, inputs: np.ndarray, outputs: np.ndarray) -> Linearisation:
-    model, attempts = whole.undisturbed(), [(inputs, outputs)]
+    model, attempts = near_rest(whole), [(inputs, outputs)]
     if model.inputs and np.isnan(outputs).all() and np.isnan(inputs).any():
         u_middle, y_middle = np.split(training_box(model)[0], [len(inputs)])
         middle = np.where(np.isnan(inputs), u_middle, inputs)
@@ -233,7 +251,7 @@ def static_curve(
     The other inputs are held at `u`, or at the middle of their ranges. Beside an output that
     integrates, which is NaN, the others have the values that they settle to.
     """
-    model = as_model(model).undisturbed()
+    model = near_rest(as_model(model))
     if not model.inputs:
         raise InputError("a model without inputs has no static curve")
     index = 0 if input is None else find_channels([input], model.inputs, "input")[0]

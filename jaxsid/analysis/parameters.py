@@ -1,14 +1,16 @@
 """A model's parameters with their standard errors, and confidence bounds on what follows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 
+from jaxsid.analysis.combinations import remarks
 from jaxsid.analysis.intervals import check_level
+from jaxsid.cells.ode import ODE
 from jaxsid.core.errors import listing
 from jaxsid.core.tables import Table
 from jaxsid.model.covariance import check_covariance, standard_errors
@@ -33,10 +35,15 @@ class Bounds(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Parameters(Mapping[str, Estimated]):
-    """Each parameter by name. `covariance` is in the same order."""
+    """Each parameter by name. `covariance` is in the same order.
+
+    For a physical model, `notes` say which combinations the records can and cannot determine.
+    """
 
     named: Mapping[str, Estimated]
     covariance: Float[np.ndarray, "parameters parameters"]
+    units: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> Estimated:
         if name not in self.named:
@@ -55,9 +62,10 @@ class Parameters(Mapping[str, Estimated]):
         return [name for name, (_, error) in self.items() if error == np.inf]
 
     def table(self) -> Table:
-        remarks = {0: "fixed", np.inf: "not identifiable"}
-        rows = [(name, *own, remarks.get(own.error, "")) for name, own in self.items()]
-        return Table(("parameter", "value", "standard error", ""), rows)
+        kinds = {0: "fixed", np.inf: "not identifiable"}
+        labels = {name: f"{name} [{unit}]" for name, unit in self.units.items() if unit}
+        rows = [(labels.get(n, n), *own, kinds.get(own.error, "")) for n, own in self.items()]
+        return Table(("parameter", "value", "standard error", ""), rows, notes=self.notes)
 
     def __repr__(self) -> str:
         return repr(self.table())
@@ -71,12 +79,16 @@ def parameters(model: Any) -> Parameters:
 
     In the covariance, one that is not identifiable has an infinite variance, and NaN beside it.
     """
-    named, spread, unknown = estimates(check_covariance(as_model(model)))
+    named, spread, unknown = estimates(model := check_covariance(as_model(model)))
     errors, covariance = standard_errors(spread, unknown), spread.T @ spread
     covariance[unknown] = covariance[:, unknown] = np.nan
     np.fill_diagonal(covariance, errors**2)
     pairs = map(Estimated, named.values(), errors.tolist())
-    return Parameters(dict(zip(named, pairs, strict=True)), covariance)
+    table = dict(zip(named, pairs, strict=True))
+    if not isinstance(cell := model.cell, ODE):
+        return Parameters(table, covariance)
+    units = dict(zip(cell.names, cell.units, strict=True))
+    return Parameters(table, covariance, units, remarks(model, spread, unknown))
 
 
 def bounds(value: np.ndarray, error: np.ndarray, level: float) -> Bounds:

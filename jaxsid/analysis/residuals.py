@@ -152,7 +152,7 @@ def residual_tests(
     gap = max(lags, _COLOUR_LAGS)
     u, y = (_end_to_end(parts, gap) for parts in zip(*data.records, strict=True))
     predicted = _end_to_end([np.where(run.predicted[:, None], run.y, np.nan) for run in runs], gap)
-    inputs = dict(zip(model.inputs, map(_Signal.with_gaps, u.T), strict=True))
+    inputs = dict(zip(model.inputs, map(_Signal.with_gaps, u.T), strict=False))
     found = []
     for output, measured, residual in zip(model.outputs, y.T, (y - predicted).T, strict=True):
         if (count := np.isfinite(residual).sum()) <= _FEWEST_PAIRS:

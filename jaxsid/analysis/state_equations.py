@@ -8,6 +8,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from jaxsid.cells.ode import ODE
 from jaxsid.core.precision import kernel
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble, as_model, weighted_members
@@ -15,7 +16,7 @@ from jaxsid.model.single import Model, State
 
 
 class StateUnits(NamedTuple):
-    """The state in the user's units is `offset + scale * state`. Hidden states have no units."""
+    """The state in the user's units is `offset + scale * state`. A black box's has no units."""
 
     names: tuple[str, ...]
     offset: Float[np.ndarray, " states"]
@@ -55,7 +56,10 @@ def state_units(model: AbstractModel) -> StateUnits:
                 for lag in range(1, reach + 1)
                 for name, offset, scale in zip(*channels, strict=True)
             ]
-        entries += [(f"{owner}hidden {i}", 0, 1) for i in range(member.cell.hidden_size)]
+        if isinstance(cell := member.cell, ODE):
+            entries += zip((owner + name for name in cell.states), *cell.part(0), strict=True)
+        else:
+            entries += [(f"{owner}hidden {i}", 0, 1) for i in range(cell.hidden_size)]
         order = 0 if member.disturbance is None else member.disturbance.order
         for name, scale in zip(model.outputs, scaling.y_scale, strict=True):
             entries += [(f"{owner}{name} disturbance {i}", 0, scale) for i in range(order)]

@@ -13,7 +13,8 @@ from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.held_out import blocks_with_spread
 from jaxsid.model.prediction import stretches_of
 from jaxsid.model.scores import score
-from jaxsid.records.data import Data, is_record_list, with_channels
+from jaxsid.records.arrays import is_record_list
+from jaxsid.records.data import Data, with_channels
 
 MARGIN = 0.05
 
@@ -52,7 +53,8 @@ def outside_training(model: Any, data: Data, margin: float = MARGIN) -> Any:
         raise InputError("this model does not record the ranges that it was trained on")
     data = with_channels(data, model.channels)
     window = np.ones(1 + max(member.reach for member, _ in weighted_members(model)))
-    beyond = [beyond_ranges(model, np.hstack(record), margin) for record in data.records]
+    tables = (np.hstack([u[:, : len(model.inputs)], y]) for u, y in data.records)
+    beyond = [beyond_ranges(model, table, margin) for table in tables]
     flags = [np.convolve(rows.any(axis=1), window)[: len(rows)] > 0 for rows in beyond]
     return flags if is_record_list(data.y) else flags[0]
 

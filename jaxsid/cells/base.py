@@ -76,6 +76,11 @@ class Cell(eqx.Module):
         return False
 
     @property
+    def continuous(self) -> bool:
+        """Whether it runs in continuous time, and so takes samples at any instants."""
+        return False
+
+    @property
     def like_sized(self) -> bool:
         """Whether all parameters are of about unit size, as a network's weights are.
 
@@ -100,6 +105,13 @@ class Cell(eqx.Module):
         """Like `trainable`: what weight decay pulls towards zero."""
         return self.trainable()
 
+    def priors(self) -> Any:
+        """Like `decayed`, with numbers: the precision of each parameter's prior about zero.
+
+        Fits by maximum likelihood weigh it against the records.
+        """
+        return jax.tree.map(lambda _: False, self)
+
     @property
     def parameter_count(self) -> int:
         masks = zip(jax.tree.leaves(self.trainable()), jax.tree.leaves(self), strict=True)
@@ -107,6 +119,10 @@ class Cell(eqx.Module):
 
     def padded(self) -> Self:
         """The same function at a bucket size, so that cells of like size share compiled code."""
+        return self
+
+    def exported(self) -> Self:
+        """The same function with a fixed amount of work per sample, as generated code needs."""
         return self
 
     def trimmed(self) -> tuple[Self, Bool[np.ndarray, " regressors"] | None]:

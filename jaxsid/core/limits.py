@@ -18,6 +18,8 @@ LIMITS = {
     "individuals": 65_536,
     "entries of Gram matrices": 2**28,
     "units or states": 2_048,
+    "physical states": 64,
+    "physical parameters": 1_024,
     "layers": 1_024,
     "weights": 2**24,
     "parameters for Levenberg-Marquardt": 5_000,

@@ -28,6 +28,7 @@ def to_control(system: Any, continuous: bool = False, pade: int = 4) -> Any:
         return _continuous(control, system, check_count(pade, "pade", 0))
     if isinstance(system, Linearisation):
         labels = _labels(system.channels, system.states)
+        labels |= {} if system.sampled is system else {"dt": 0}
         return control.ss(system.A, system.B, system.C, system.D, **labels)
     model = as_model(system)
     numerics, (names, offset, scale) = model.numerics(), state_units(model)

@@ -23,18 +23,24 @@ from jaxsid.export.tensors import (
     symbol,
     tensor,
 )
+from jaxsid.model.single import Model
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 
 
 def translate(function: Callable[..., Any], constants: Any, *arguments: Symbolic) -> Any:
     """The one array that `function(constants, *arguments)` returns, as an MX column."""
+    constants = jax.tree.map(_exported, constants, is_leaf=lambda node: isinstance(node, Model))
     with jax.enable_x64(True):
         arrays, static = eqx.partition(cast(constants), eqx.is_array)
         shapes = [jax.ShapeDtypeStruct(x.shape, np.float64) for x in arguments]
         jaxpr = jax.make_jaxpr(lambda a, *x: function(eqx.combine(a, static), *x))(arrays, *shapes)
         (result,) = _run(jaxpr, [*jax.tree.leaves(arrays), *arguments])
     return casadi.MX(column(result))
+
+
+def _exported(node: Any) -> Any:
+    return node.replaced(cell=node.cell.exported()) if isinstance(node, Model) else node
 
 
 def _run(closed: Any, arguments: Sequence[Any]) -> list[Tensor]:

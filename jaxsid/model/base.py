@@ -100,6 +100,11 @@ class AbstractModel(abc.ABC):
 
     @property
     @abc.abstractmethod
+    def continuous(self) -> bool:
+        """Whether it runs in continuous time. Its `sample_time` is then only the usual one."""
+
+    @property
+    @abc.abstractmethod
     def family(self) -> str: ...
 
     @property
@@ -109,7 +114,8 @@ class AbstractModel(abc.ABC):
 
     @property
     def channels(self) -> Channels:
-        return self.info.channels
+        own, continuous = self.info.channels, self.continuous
+        return own if own.continuous == continuous else replace(own, continuous=continuous)
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -51,6 +51,23 @@ def with_covariance(
     return model.with_info(details={**model.info.details, **dict(zip(_PARTS, parts, strict=True))})
 
 
+def with_trained_covariance(model: Model, parts: Any, moved: np.ndarray) -> Model:
+    """From a factor and blind rows over the entries that `moved`, of a solver's flat parameters.
+
+    Those are the cell's trained leaves, in the order of `numbers`, and then any others.
+    """
+    pairs = zip(*map(jax.tree.leaves, (model.cell.trainable(), model.cell)), strict=True)
+    trained = [np.full(leaf.size, np.any(m)) for m, leaf in pairs if eqx.is_inexact_array(leaf)]
+    places = np.flatnonzero(np.concatenate(trained))
+    spread = []
+    for own in parts:
+        rows, wide = np.zeros((len(own), len(moved))), np.zeros((len(own), len(numbers(model))))
+        rows[:, moved] = own
+        wide[:, places] = rows[:, : len(places)]
+        spread.append(wide)
+    return with_covariance(model, *spread)
+
+
 def has_covariance(model: Any) -> bool:
     """Whether the model has one, and still the parameters that it was found for."""
     if not isinstance(model, Model) or any(name not in model.info.details for name in _PARTS):
@@ -67,6 +84,13 @@ def check_covariance(model: Any) -> Model:
             "fit_transfer and train(disturbance='auto') have one, until their parameters change"
         )
     return model
+
+
+def blind_directions(model: Model) -> Float[np.ndarray, "directions numbers"]:
+    entries, _, _, blind = (np.asarray(model.info.details[name]) for name in _PARTS)
+    wide = np.zeros((len(blind), len(numbers(model))))
+    wide[:, entries] = blind
+    return wide
 
 
 def deviations(

@@ -21,6 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxsid.cells
+from jaxsid.cells.ode import ODE
 from jaxsid.core.errors import InputError
 from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.ensemble import Ensemble
@@ -28,6 +29,7 @@ from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
+from jaxsid.model.stored_ode import StoredODE
 from jaxsid.records.data import Channels
 from jaxsid.records.lags import Lags, Regressors, Taps
 
@@ -46,9 +48,14 @@ def encode(value: Any) -> tuple[bytes, bytes]:
     return tree.encode(), bytes(encoder.arrays)
 
 
-def decode(tree: bytes, arrays: bytes, own: Mapping[str, Any]) -> Any:
-    """The value that `encode` took, with NumPy arrays. `own` comes from `by_name`."""
-    return _Decoder(arrays, {**own, **_built_in()}).value(json.loads(tree))
+def decode(tree: bytes, arrays: bytes, own: Mapping[str, Any], **equations: Any) -> Any:
+    """The value that `encode` took, with NumPy arrays. `own` comes from `by_name`.
+
+    The `equations` of a physical model are given by their roles, or are among `own`.
+    """
+    functions = [each for each in own.values() if not isinstance(each, type)]
+    restore = functools.partial(StoredODE.restored, others=functions, **equations)
+    return _Decoder(arrays, {**own, **_built_in()}, restore).value(json.loads(tree))
 
 
 def by_name(definitions: Iterable[Any]) -> dict[str, Any]:
@@ -71,6 +78,7 @@ class _Encoder:
         self.own: dict[str, Any] = {}
 
     def node(self, value: Any, place: str) -> Any:
+        value = StoredODE.of(value) if isinstance(value, ODE) and value.rates else value
         kind = type(value)
         if kind in _PLAIN or isinstance(value, np.str_):
             return {"float": repr(value)} if kind is float and not math.isfinite(value) else value
@@ -116,7 +124,8 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, arrays: bytes, definitions: Mapping[str, Any]) -> None:
+    def __init__(self, arrays: bytes, definitions: Mapping[str, Any], restore: Any) -> None:
+        self.restore = restore
         self.arrays, self.definitions, self.used = arrays, definitions, 0
 
     def value(self, node: Any) -> Any:
@@ -127,7 +136,8 @@ class _Decoder:
                 return self.array(_DTYPES[dtype], shape, offset)
             case {"class": name, "fields": dict(fields)}:
                 kind = self.find(name)
-                return _build(kind, {field: self.value(item) for field, item in fields.items()})
+                built = _build(kind, {field: self.value(item) for field, item in fields.items()})
+                return self.restore(built) if kind is StoredODE else built
             case {"tuple": list(items)}:
                 return tuple(self.value(items))
             case {"dict": list(pairs)}:
@@ -214,7 +224,7 @@ def _unstorable(place: str, what: str) -> InputError:
 def _built_in() -> dict[str, Any]:
     """What a file may name without the user's say. These names have dots; users' have none."""
     ours: list[Any] = [Model, Ensemble, ParetoSet, Info, Channels, Scaling, Lags, Regressors, Taps]
-    ours.append(Disturbance)
+    ours += [Disturbance, StoredODE]
     for found in pkgutil.iter_modules(jaxsid.cells.__path__, "jaxsid.cells."):
         classes = filter(_is_record_class, vars(importlib.import_module(found.name)).values())
         ours += [kind for kind in classes if kind.__module__ == found.name]

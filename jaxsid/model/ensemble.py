@@ -58,6 +58,10 @@ class Ensemble(AbstractModel):
         return sum(member.parameter_count for member in self.members)
 
     @property
+    def continuous(self) -> bool:
+        return all(member.continuous for member in self.members)
+
+    @property
     def family(self) -> str:
         return "ensemble"
 

@@ -21,13 +21,16 @@ def save(model: AbstractModel | ParetoSet, path: StrPath) -> None:
     write_archive(path, *contents)
 
 
-def load(path: StrPath, cells: Iterable[Any] = ()) -> Any:
+def load(path: StrPath, cells: Iterable[Any] = (), *, rates: Any = None, output: Any = None) -> Any:
     """The model, ensemble or Pareto set in a file, which predicts exactly as the saved one did.
 
     `cells` lists your own cell classes, and any classes and functions of yours that they hold.
     Nothing that the file names is imported or run unless it is listed here or built in.
+
+    A model from `ode` needs its `rates` and any `output` again, or to find them in `cells`. They
+    must compute what they did when it was saved.
     """
-    model = load_tree(path, cells)
+    model = load_tree(path, cells, rates, output)
     with _explained(f"cannot load {path}"):
         check_consistent(model)
     return model
@@ -40,11 +43,13 @@ def save_tree(tree: Any, path: StrPath) -> None:
     write_archive(path, *contents)
 
 
-def load_tree(path: StrPath, cells: Iterable[Any] = ()) -> Any:
+def load_tree(
+    path: StrPath, cells: Iterable[Any] = (), rates: Any = None, output: Any = None
+) -> Any:
     """What `save_tree` wrote, with NumPy arrays. Damage is refused; models are not tried out."""
     own = by_name([cells] if isinstance(cells, type) else cells)
     with _explained(f"cannot load {path}"):
-        return decode(*read_archive(path), own)
+        return decode(*read_archive(path), own, rates=rates, output=output)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
 from jaxsid.cells.base import Cell
-from jaxsid.core.precision import cast, platform
+from jaxsid.core.precision import cast, platform, working_precision
 from jaxsid.model.single import Model
 
 # Larger operations become library calls, which a native loop cannot hold.
@@ -23,7 +23,8 @@ _PLAIN = {
     *("integer_pow", "lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "select_n", "iota"),
     *("broadcast_in_dim", "reshape", "squeeze", "slice", "dynamic_slice", "gather", "pad", "rev"),
     *("concatenate", "split", "stack", "unstack", "transpose", "reduce_sum", "dot_general"),
-    *("convert_element_type", "stop_gradient", "custom_jvp_call", "jit"),
+    *("convert_element_type", "stop_gradient", "custom_jvp_call", "jit", "while", "scan"),
+    *("is_finite", "reduce_max", "reduce_and", "ceil", "exp2"),
 }
 
 
@@ -31,17 +32,19 @@ def runs_natively(model: Model) -> bool:
     """Whether the model's step is known to be small, plain arithmetic on a CPU."""
     sizes = [np.size(leaf) for leaf in jax.tree.leaves((model.cell, model.regressors))]
     channels = len(model.scaling.u_scale) + len(model.scaling.y_scale)
+    ours = type(model.cell).__module__.startswith("jaxsid.cells.")
     return (
         platform() == "cpu"
         and jax.__version_info__ < (0, 12)
         and model.regressors.reaches is None
         and max(*sizes, model.reach * channels) <= _LARGEST_ARRAY
-        and (type(model.cell).__module__.startswith("jaxsid.cells.") or _is_plain(model))
+        and ((ours and not model.continuous) or _is_plain(model))
     )
 
 
+@working_precision()
 def _is_plain(model: Model) -> bool:
-    """Ours are known to be plain; a user's cell is traced, once for each structure, to find out."""
+    """Ours are known to be plain; a user's code is traced, once for each structure, to find out."""
     arrays, others = eqx.partition(model.cell, eqx.is_array)
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), cast(arrays))
     leaves, structure = jax.tree.flatten(eqx.combine(shapes, others))

@@ -14,6 +14,7 @@ from jaxsid.model.base import AbstractModel, signal_table
 from jaxsid.model.ensemble import as_model, weighted_members
 from jaxsid.model.rollout import Horizon, check_horizon, run_blocks
 from jaxsid.records.data import Data, Record, with_channels
+from jaxsid.records.times import as_times
 
 _LONGEST_HISTORY = 8192
 
@@ -58,12 +59,15 @@ def predict(model: Any, data: Data, horizon: Horizon = "free", warmup: int | Non
     return as_given([run.y for run in runs], aligned, data)
 
 
-def simulate(model: Any, u: Any, history: Any = None) -> Any:
+def simulate(model: Any, u: Any, history: Any = None, time: Any = None) -> Any:
     """The free-run response to `u`, continuing where `history` ends.
 
     `history` is a `Data` of one record, or "zeros" for all past samples at zero. For a model
     without inputs, `u` is the number of samples. The result is `(T,)` for one output unless `u`
     is a table, and else `(T, outputs)`.
+
+    For a continuous-time model, `time` has the instants of those samples, counted from the
+    history's last. By default they follow at the history's sample time, or else the model's.
     """
     model = as_model(model)
     u, flat = input_table(model, u)
@@ -72,6 +76,8 @@ def simulate(model: Any, u: Any, history: Any = None) -> Any:
     if array_module(u) is np and not np.isfinite(u).all():
         raise InputError(f"u is missing or infinite at sample {np.argwhere(~np.isfinite(u))[0, 0]}")
     past = _past(model, history)
+    if time is not None or past.u.shape[1] > u.shape[1]:
+        past, u = _with_time_steps(model, history, past, u, time)
     xp = array_module(u, past)
     unmeasured = np.full((len(u), len(model.outputs)), np.nan)
     record = Record(xp.concatenate([past.u, u]), xp.concatenate([past.y, unmeasured]))
@@ -200,6 +206,24 @@ def _run_stretch(model: AbstractModel, record: Record, stretch: Stretch, horizon
         with np.errstate(invalid="ignore", over="ignore"):
             total = total + predicted * (weight if xp is np else cast(weight))[None, :]
     return total
+
+
+def _with_time_steps(
+    model: AbstractModel, history: Any, past: Record, u: Any, time: Any
+) -> tuple[Record, Any]:
+    """The history and the inputs, each with the time to the next sample as a last column."""
+    if not model.continuous:
+        raise InputError(
+            f"a model of family {model.family} runs at its sample time, so it takes no time"
+        )
+    xp, usual = array_module(past, u, time), getattr(history, "sample_time", 0) or model.sample_time
+    time = usual * np.arange(1, len(u) + 1) if time is None else as_times(time, [len(u)])[0]
+    if array_module(time) is np and time[0] <= 0:
+        raise InputError("time counts from the history's last sample, so it must begin above 0")
+    count = u.shape[1]
+    before = past.u[:-1, count] if past.u.shape[1] > count else np.full(len(past.u) - 1, usual)
+    past = past._replace(u=xp.column_stack([past.u[:, :count], xp.append(before, time[0])]))
+    return past, xp.column_stack([u, xp.append(xp.diff(time), usual)])
 
 
 def _has_disturbance(model: AbstractModel) -> bool:

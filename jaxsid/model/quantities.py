@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from numpy.polynomial.polynomial import polydiv
 
+from jaxsid.cells.ode import ODE
 from jaxsid.cells.process import NO_LAG, Process
 from jaxsid.cells.transfer import Transfer
 from jaxsid.model.covariance import deviations, has_covariance, standard_errors
@@ -65,7 +66,7 @@ class ProcessPath(NamedTuple):
 
 def quantities(model: Model, like: Model) -> dict[str, float]:
     """The values of the parameters that `like` has, in a model of the same structure."""
-    own = {Process: _process, Transfer: _transfer}.get(type(model.cell), _leaves)
+    own = {Process: _process, Transfer: _transfer, ODE: _physical}.get(type(model.cell), _leaves)
     named = dict(own(model, like))
     for output in range(len(model.outputs) if model.disturbance is not None else 0):
         for letter, values in _noise(model, like, output).items():
@@ -92,12 +93,20 @@ def equations(model: Model) -> list[tuple[str, str]]:
             terms = [f"{value:+.4g} q^-{power}" for power, value in enumerate(values, first)]
             text = " ".join(["1"] * (name[0] != "B") + terms).replace(" q^-0", "").lstrip("+")
             rows.append((name, re.sub(" ([+-])", r" \1 ", text)))
-    if not isinstance(cell, Process):
+    if not isinstance(cell, Process | ODE):
         return rows
     errors, units = {}, model.channels.units
     if has_covariance(model):
         named, *spread = estimates(model)
         errors = dict(zip(named, standard_errors(*spread), strict=True))
+    if isinstance(cell, ODE):
+        return [
+            (
+                name,
+                f"{_with_error(value, errors[name]) if errors else f'{value:.4g}'} {unit}".strip(),
+            )
+            for (name, value), unit in zip(_physical(model, model), cell.units, strict=True)
+        ]
     for output, source in np.ndindex(cell.gain.shape):
         path, y, u = (
             ProcessPath.of(model, output, source),
@@ -118,6 +127,11 @@ def _with_error(value: float, error: float) -> str:
     if not error:
         return f"{value:.4g} (fixed)"
     return f"{value:.4g} ± {error:.2g}" if error < math.inf else f"{value:.4g} (not identifiable)"
+
+
+def _physical(model: Model, like: Model) -> Iterator[tuple[str, float]]:
+    assert isinstance(model.cell, ODE)
+    return zip(model.cell.names, model.cell.values().tolist(), strict=True)
 
 
 def _process(model: Model, like: Model) -> Iterator[tuple[str, float]]:

@@ -101,6 +101,8 @@ def run_blocks(
 ) -> Iterator[Float[Any, "rows horizons outputs"]]:
     """Predictions for the rows after `warmup` of a stretch with no missing input, by block."""
     count = len(y) - warmup
+    if u.shape[1] > len(model.scaling.u_scale):
+        model = model.with_time_step()
     if not every and horizon != "free" and horizon >= count:
         horizon = "free"
     unpadded = traced(model, u, y) or jit_disabled()

@@ -97,6 +97,10 @@ class Model(AbstractModel):
         return self.cell.parameter_count - barred + noise
 
     @property
+    def continuous(self) -> bool:
+        return getattr(self.cell, "continuous", False)
+
+    @property
     def family(self) -> str:
         return self.cell.family
 
@@ -105,7 +109,7 @@ class Model(AbstractModel):
         spans = [
             f"{name} lag{'s' * (low < high)} {low}" + f"-{high}" * (low < high)
             for name, taps in (("y", self.regressors.y), ("u", self.regressors.u))
-            if len(taps.lag)
+            if len(taps.lag) and not self.continuous
             for low, high in [(int(taps.lag.min()), taps.reach)]
         ]
         railed = "railed" * (self.rails is not None)
@@ -126,6 +130,15 @@ class Model(AbstractModel):
 
     def undisturbed(self) -> Self:
         return self if self.disturbance is None else self.replaced(disturbance=None)
+
+    def with_time_step(self) -> "Model":
+        """A continuous-time model with one more input, the last: the time to the next sample.
+
+        Its steps, a `Filter` on it and its exports then run at any instants.
+        """
+        from jaxsid.model.time_step import with_time_step  # It imports this module.
+
+        return with_time_step(self)
 
     def numerics(self) -> Self:
         cell = self.cell
@@ -148,7 +161,8 @@ class Model(AbstractModel):
         state = self.window(scaled_u[:reach], filled[:reach])
         x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
         belief = self.cell.belief(x[0]) if len(x) else None
-        if belief is not None or self.disturbance is not None:
+        # A physical model's own estimate iterates, which a nonlinear plant needs.
+        if (belief is not None and not self.continuous) or self.disturbance is not None:
             return filtered_state(self, state, belief, u[reach:], y[reach:])
         if len(y) > reach:
             state, _ = jax.lax.scan(

@@ -11,7 +11,8 @@ from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import predict
 from jaxsid.model.rollout import Horizon, horizon_name
 from jaxsid.plot.axes import GUIDE, MEASURED, MODEL, WARNING, grid, label, legend_above, time_label
-from jaxsid.records.data import Data, is_record_list, with_channels
+from jaxsid.records.arrays import is_record_list
+from jaxsid.records.data import Data, with_channels
 
 # A longer record is drawn as the extremes of this many bins, which is about one to a pixel.
 _BINS = 800

@@ -182,7 +182,7 @@ def _shade(panel: Any, x: np.ndarray, *band: np.ndarray, **style: Any) -> None:
 
 
 def _linear(model: Any, u: Any, y: Any) -> Linearisation:
-    linear = model if isinstance(model, Linearisation) else linearise(model, u, y)
+    linear = (model if isinstance(model, Linearisation) else linearise(model, u, y)).sampled
     if not linear.channels.inputs:
         raise InputError("a model without inputs has no step or frequency response")
     return linear

@@ -45,11 +45,7 @@ def aligned(
     """A table of samples for each stretch without a break, their sample time, and how long after
     the first instant each begins.
     """
-    tags = [_Tag(log, logs[0].clock.origin) for log in logs]
-    if not any(len(tag.times) for tag in tags):
-        raise InputError(f"column {names[0]!r} holds no samples")
-    if logs[0].clock.kind == "time of day":
-        _on_one_day(tags)
+    tags = _tags(logs, names)
     step = _finest_step(tags, names) if step is None else step
     outputs = [tag for tag in tags if not tag.is_input and len(tag.times)] or tags
     ordinary = min(timing.long_step(np.diff(tag.times)) for tag in outputs)
@@ -75,6 +71,28 @@ def aligned(
     return [parts[i] for i in kept], step, [leads[i] for i in kept]
 
 
+def as_logged(logs: list[Log], names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Every instant at which some signal was logged, and the table of samples at those."""
+    tags = _tags(logs, names)
+    instants = np.unique(np.concatenate([tag.times for tag in tags]))
+    samples = np.full((len(instants), len(tags)), np.nan)
+    for column, tag in zip(samples.T, tags, strict=True):
+        if tag.is_input:
+            column[:] = np.append(np.nan, tag.values)[np.searchsorted(tag.times, instants, "right")]
+        else:
+            column[np.searchsorted(instants, tag.times)] = tag.values
+    return instants, samples
+
+
+def _tags(logs: list[Log], names: list[str]) -> list[_Tag]:
+    tags = [_Tag(log, logs[0].clock.origin) for log in logs]
+    if not any(len(tag.times) for tag in tags):
+        raise InputError(f"column {names[0]!r} holds no samples")
+    if logs[0].clock.kind == "time of day":
+        _on_one_day(tags)
+    return tags
+
+
 def _on_one_day(tags: list[_Tag]) -> None:
     """Times of day do not say which tags start after midnight. They start close to the fullest."""
     start = max(tags, key=lambda tag: len(tag.times)).times[0]
@@ -94,5 +112,5 @@ def _finest_step(tags: list[_Tag], names: list[str]) -> float:
     example = f", such as {fastest.usual:.3g}" if fastest.usual < np.inf else ""
     raise InputError(
         f"the signals have their own times, and those of {names[tags.index(fastest)]!r} are "
-        f"uneven; give the sample time with --resample{example}"
+        f"uneven; give the sample time with --resample{example}{timing.KEEP}"
     )

@@ -27,6 +27,7 @@ def read(
     outputs_optional: bool = False,
     resample: float | None = None,
     decimate: int | None = None,
+    uneven: bool | None = None,
     header: int | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -47,6 +48,8 @@ def read(
         outputs_optional: With `like`, outputs may be empty or absent, and are then all NaN.
         resample: A new sample time. Uneven time is accepted with it.
         decimate: Keep every n-th sample, after an anti-alias filter.
+        uneven: Keep the time of each sample, however uneven, for a model from `ode`. It is the
+            default if `like` is such a model, or has uneven samples.
         header: The row of names, counted from 1, or 0 for none.
         sheet: The name of a workbook's sheet.
         decimal: The decimal mark, "." or ",".
@@ -67,6 +70,13 @@ def read(
     channels = getattr(like, "channels", like)
     if channels is not None and not isinstance(channels, Channels):
         raise InputError(f"like must be a model, Data or Channels, not {type(like).__name__}")
+    if uneven and (resample or decimate):
+        raise InputError(
+            "uneven keeps the samples as they are, so it takes no resample or decimate"
+        )
+    continuous = bool(channels and (channels.continuous or getattr(like, "uneven", False)))
+    if uneven is None:
+        uneven = continuous and not (resample or decimate or sample_time)
     inputs, outputs = _listed(inputs), _listed(outputs)
     wanted = [*(inputs or ()), *(outputs or ())]
     wanted += [*channels.inputs, *channels.outputs] if channels else []
@@ -92,10 +102,11 @@ def read(
         if not untimed:
             found = pairing.clocks_of(signals, table, timer, dayfirst)
         us, ys = signals[: len(us)], signals[len(us) :]
-        data = records.to_data(table, us, ys, found, sample_time, resample, outputs_optional)
+        options = sample_time, resample, outputs_optional, uneven
+        data = records.to_data(table, us, ys, found, *options)
         data = data if decimate is None else resampling.decimate(data, decimate)
         if channels:
-            return data.aligned_to(channels)
+            return data.matched_to(channels) if continuous else data.aligned_to(channels)
         return data.with_records(data.records, replace(data.channels, named=table.named))
 
     def read_one(item: Any) -> Data:

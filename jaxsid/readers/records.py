@@ -12,15 +12,18 @@ from jaxsid.readers.ordering import Log, in_order
 from jaxsid.readers.table import Clock, Column, Table, is_text, refuse, warn
 from jaxsid.readers.values import samples_of
 from jaxsid.records import resampling
-from jaxsid.records.data import SAMPLE_TIME_TOLERANCE, Data, Starts
+from jaxsid.records.data import Data, Starts
+from jaxsid.records.times import SAMPLE_TIME_TOLERANCE
 
 _TOTAL = r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg)\b"
+# In long steps of an uneven log.
+_LONGEST_PAUSE = 20
 _KINDS = {"wall": "local dates", "universal": "dates with a zone"}
 
 
 class _Parts(NamedTuple):
     """A table of samples for each record, which begins its lead after the first instant. `times`
-    is there if they are still to be resampled.
+    is there if they are still to be resampled, or to be kept.
     """
 
     samples: list[np.ndarray]
@@ -37,8 +40,12 @@ def to_data(
     sample_time: float | None,
     resample: float | None,
     is_plan: bool,
+    uneven: bool,
 ) -> Data:
-    """`found` holds each signal's clock, if it has one. A plan keeps an empty last row."""
+    """`found` holds each signal's clock, if it has one. A plan keeps an empty last row.
+
+    With `uneven`, the samples keep the times at which they were logged.
+    """
     signals = us + ys
     names = [column.name for column in signals]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -52,7 +59,11 @@ def to_data(
             _logged(Log(clock, samples[:, None], int(i < len(us))), column)
             for i, (column, clock, samples) in enumerate(zip(signals, own, values, strict=True))
         ]
-        parts = _Parts(*alignment.aligned(in_order(logs, bool(resample)), names, resample))
+        logs = in_order(logs, bool(resample))
+        if uneven:
+            parts = _as_logged(*alignment.as_logged(logs, names))
+        else:
+            parts = _Parts(*alignment.aligned(logs, names, resample))
         if len(parts.samples) > 1:
             warn(f"breaks in the log make {len(parts.samples)} records")
     else:
@@ -62,7 +73,9 @@ def to_data(
         _check_sums(samples, signals[0])
         rows = slice(-1 if clock and not is_plan and _ends_empty(signals, clock) else None)
         log = clock and Log(clock, samples, len(us)).take(rows)
-        parts = _by_row(log, resample) if log else _untimed(samples, table)
+        parts = _by_row(log, resample, uneven) if log else _untimed(samples, table)
+    if uneven and parts.times and sample_time:
+        raise InputError("the rows have times of their own, so give no sample_time with uneven")
     timed = parts.step if parts.times or not (own and resample) else None
     if timed and sample_time and abs(timed / sample_time - 1) > SAMPLE_TIME_TOLERANCE:
         raise InputError(
@@ -75,6 +88,7 @@ def to_data(
         u=u if len(u) > 1 else u[0],
         y=y if len(y) > 1 else y[0],
         sample_time=step if sample_time is None or (own and resample) else sample_time,
+        time=parts.times if uneven else None,
         inputs=names[: len(us)],
         outputs=names[len(us) :],
         units={column.name: column.unit for column in signals if column.unit},
@@ -165,9 +179,22 @@ def _untimed(samples: np.ndarray, table: Table) -> _Parts:
     return _Parts([samples], None)
 
 
-def _by_row(log: Log, resample: float | None) -> _Parts:
+def _as_logged(times: np.ndarray, samples: np.ndarray) -> _Parts:
+    """Only a pause far longer than the log's own is a break, after which nothing is known."""
+    steps = np.diff(times)
+    breaks = np.flatnonzero(steps > _LONGEST_PAUSE * timing.long_step(steps)) + 1
+    parts = np.split(times, breaks)
+    return _Parts(np.split(samples, breaks), None, [float(p[0] - times[0]) for p in parts], parts)
+
+
+def _by_row(log: Log, resample: float | None, uneven: bool) -> _Parts:
     ((clock, samples, _),) = in_order([log], bool(resample))
     is_count = clock.kind == "count"
+    if uneven and not is_count and len(samples) > 1:
+        parts = _as_logged(clock.times, samples)
+        if len(parts.samples) > 1:
+            warn(f"breaks in {clock.column.name!r} make {len(parts.samples)} records")
+        return parts
     step, breaks = timing.sampling(clock, None if is_count else resample)
     if len(breaks):
         row = clock.rows[breaks[0]]

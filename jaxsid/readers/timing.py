@@ -6,6 +6,8 @@ from jaxsid.readers.ordering import IGNORE
 from jaxsid.readers.table import Clock
 from jaxsid.records.resampling import LONGEST_STEP
 
+KEEP = " (for jaxsid.ode, read(uneven=True) keeps the times)"
+
 
 def sampling(clock: Clock, resample: float | None) -> tuple[float | None, np.ndarray]:
     """The sample time, and the positions at which a gap starts a new record.
@@ -22,7 +24,7 @@ def sampling(clock: Clock, resample: float | None) -> tuple[float | None, np.nda
         # Bursts that are each shorter than the new step are no records.
         if uneven.any() or (len(breaks) and longest < resample):
             return None, np.flatnonzero(steps > LONGEST_STEP * max(long_step(steps), resample)) + 1
-    advice = f"resample with --resample {usual:.3g}, {IGNORE}"
+    advice = f"resample with --resample {usual:.3g}, {IGNORE}{KEEP}"
     clock.refuse_step(
         uneven, f"makes the time uneven, where the usual step is {usual:.6g}; {advice}"
     )

@@ -7,14 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
-from jax.core import Tracer
 from jaxtyping import Float
 
-from jaxsid.core import limits
 from jaxsid.core.errors import InputError, listing
-
-# Sample times that loggers round or jitter still count as the same within this ratio.
-SAMPLE_TIME_TOLERANCE = 0.01
+from jaxsid.core.precision import array_module
+from jaxsid.records.arrays import as_records, check_records, column_names, is_record_list
+from jaxsid.records.times import SAMPLE_TIME_TOLERANCE, TIME_STEP, UNEVEN, as_times, common_step
 
 
 class Record(NamedTuple):
@@ -33,13 +31,17 @@ class Starts(NamedTuple):
 
 @dataclass(frozen=True)
 class Channels:
-    """What the columns mean. `named` is false when the names were made up for bare arrays."""
+    """What the columns mean. `named` is false when the names were made up for bare arrays.
+
+    A model's are `continuous` if it takes samples at any times.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     units: Mapping[str, str] = field(default_factory=dict, hash=False)
     sample_time: float | None = None
     named: bool = True
+    continuous: bool = field(default=False, compare=False)
 
     def label(self, name: str) -> str:
         """The name with its unit, for an axis or a table heading."""
@@ -71,11 +73,14 @@ class Data:
 
     `u` and `y` are `(T,)` or `(T, channels)`, or lists of those for several records. `u` may be
     left out, for forecasting. NaN is a missing sample. Records never leak into each other.
+    `time`, in place of `sample_time`, has the instant of each sample; dates count in seconds.
+    Only continuous-time models take uneven ones.
     """
 
     records: tuple[Record, ...]
     channels: Channels
     starts: Starts | None = None
+    times: tuple[Float[np.ndarray, " time"], ...] | None = None
 
     def __init__(
         self,
@@ -83,22 +88,37 @@ class Data:
         y: Any,
         u: Any = None,
         sample_time: float | None = None,
+        time: Any = None,
         inputs: Sequence[str] | None = None,
         outputs: Sequence[str] | None = None,
         units: Mapping[str, str] | None = None,
     ) -> None:
         ys = as_records(y, "y")
         us = [np.empty((len(part), 0)) for part in ys] if u is None else as_records(u, "u")
-        _check_records(us, ys)
+        check_records(us, ys)
         if sample_time is not None and not 0 < sample_time < math.inf:
             raise InputError(f"sample_time must be a positive number, not {sample_time}")
+        if time is not None:
+            if sample_time is not None:
+                raise InputError("give time or sample_time, not both")
+            times = as_times(time, [len(part) for part in ys])
+            sample_time = common_step(times)
+            self.times = None if sample_time else times
+            if array_module(times) is np:
+                self.starts = Starts(tuple(float(own[0]) for own in times))
         self.records = tuple(Record(*pair) for pair in zip(us, ys, strict=True))
         self.channels = Channels(
-            _names(inputs if inputs is not None else _labels(u), us[0].shape[1], "u", "inputs"),
-            _names(outputs if outputs is not None else _labels(y), ys[0].shape[1], "y", "outputs"),
+            _names(
+                inputs if inputs is not None else column_names(u), us[0].shape[1], "u", "inputs"
+            ),
+            _names(
+                outputs if outputs is not None else column_names(y), ys[0].shape[1], "y", "outputs"
+            ),
             dict(units or {}),
             None if sample_time is None else float(sample_time),
-            named=any(names is not None for names in (inputs, outputs, _labels(u), _labels(y))),
+            named=any(
+                names is not None for names in (inputs, outputs, column_names(u), column_names(y))
+            ),
         )
         names = self.inputs + self.outputs
         if repeated := [name for name in names if names.count(name) > 1]:
@@ -122,6 +142,27 @@ class Data:
     @property
     def sample_time(self) -> float | None:
         return self.channels.sample_time
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the samples have times of their own, which no one sample time describes."""
+        return self.times is not None or TIME_STEP in self.inputs
+
+    @property
+    def time(self) -> Any:
+        """The instants of the samples: an array, or a list of them. Dates count from each start."""
+        parts = self.times or self.elapsed()
+        if self.starts and self.starts.kind == "elapsed" and not self.times:
+            parts = [start + own for start, own in zip(self.starts.times, parts, strict=True)]
+        return list(parts) if self._listed else parts[0]
+
+    def elapsed(self) -> list[Float[np.ndarray, " time"]]:
+        """For each record, the time since its first sample. With no sample time, in samples."""
+        if TIME_STEP in self.inputs:
+            return [np.cumsum(np.append(0, u[:-1, -1])) for u, _ in self.records]
+        if self.times:
+            return [own - own[0] for own in self.times]
+        return [(self.sample_time or 1.0) * np.arange(len(record.y)) for record in self.records]
 
     @property
     def u(self) -> Any:
@@ -160,26 +201,38 @@ class Data:
             f"outputs: {', '.join(self.outputs)}",
         ]
         parts += [f"sample time: {self.sample_time:g}"] if self.sample_time else []
+        parts += ["uneven samples"] * self.uneven
         parts += [f"missing: {self.missing}"] if self.missing else []
         return f"Data({'; '.join(parts)})"
 
-    def tree_flatten(self) -> tuple[tuple[Record, ...], tuple[Any, ...]]:
-        return self.records, (self.channels, self._listed, self._flat_u, self._flat_y)
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        return (self.records, self.times), (self.channels, self._listed, self._flat_u, self._flat_y)
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[Any, ...], records: Sequence[Record]) -> "Data":
+    def tree_unflatten(cls, static: tuple[Any, ...], children: Sequence[Any]) -> "Data":
         data = object.__new__(cls)
-        data.records = tuple(records)
+        data.records, data.times = children
         data.channels, data._listed, data._flat_u, data._flat_y = static
         return data
 
-    def with_records(self, records: Sequence[Record], channels: Channels | None = None) -> "Data":
-        """Other records of the same channels, without a copy. Empty ones are dropped."""
+    def with_records(
+        self, records: Sequence[Record], channels: Channels | None = None, times: Any = None
+    ) -> "Data":
+        """Other records of the same channels, without a copy. Empty ones are dropped.
+
+        Uneven samples keep their times if the records keep their lengths, and else need new ones.
+        """
+        channels = channels or self.channels
+        if times is None and self.times and not channels.sample_time:
+            times = self.times
+            if [len(record.y) for record in records] != list(map(len, times)):
+                raise InputError(UNEVEN)
         records = [record for record in records if len(record.y)]
         if not records:
             raise InputError("no samples are left")
         form = self._listed or len(records) > 1, self._flat_u, self._flat_y
-        data = Data.tree_unflatten((channels or self.channels, *form), records)
+        times = tuple(own for own in times if len(own)) if times else None
+        data = Data.tree_unflatten((channels, *form), (tuple(records), times))
         if self.starts and [len(r.y) for r in records] == [len(r.y) for r in self.records]:
             data.starts = self.starts
         return data
@@ -187,11 +240,12 @@ class Data:
     def _parts(self, rows: Sequence[slice]) -> "Data":
         """Those rows of each record, still on its clock."""
         pairs = list(zip(self.records, rows, strict=True))
-        data = self.with_records([Record(u[own], y[own]) for (u, y), own in pairs])
-        if self.starts and self.sample_time:
-            kept = zip(self.starts.times, (range(len(r.y))[own] for r, own in pairs), strict=True)
-            times = tuple(start + own[0] * self.sample_time for start, own in kept if own)
-            data.starts = self.starts._replace(times=times)
+        times = self.times and [all_[own] for all_, own in zip(self.times, rows, strict=True)]
+        data = self.with_records([Record(u[own], y[own]) for (u, y), own in pairs], times=times)
+        if self.starts and (self.sample_time or self.uneven):
+            kept = zip(self.starts.times, self.elapsed(), rows, strict=True)
+            firsts = (start + lead for start, since, own in kept for lead in since[own][:1])
+            data.starts = self.starts._replace(times=tuple(map(float, firsts)))
         return data
 
     def split(self, fraction: float = 0.75) -> tuple["Data", "Data"]:
@@ -205,11 +259,17 @@ class Data:
         """These records followed by the others', whose channels are matched to ours."""
         merged = self
         for other in others:
-            other = other.aligned_to(merged.channels)
-            sample_time = merged.sample_time or other.sample_time
+            sample_time, times = merged.sample_time or other.sample_time, None
+            if merged.times or other.times:
+                if not all(each.times or each.sample_time for each in (merged, other)):
+                    raise InputError("records without times cannot join those with uneven samples")
+                times = [own for each in (merged, other) for own in each.times or each.elapsed()]
+                sample_time, other = None, other.matched_to(merged.channels)
+            else:
+                other = other.aligned_to(merged.channels)
             channels = replace(merged.channels, sample_time=sample_time)
             ours, theirs = merged.starts, other.starts
-            merged = merged.with_records(merged.records + other.records, channels)
+            merged = merged.with_records(merged.records + other.records, channels, times)
             if ours and theirs and ours.kind == theirs.kind:
                 merged.starts = ours._replace(times=ours.times + theirs.times)
         return merged
@@ -232,10 +292,37 @@ class Data:
         return self.with_records([Record(u[:, us], y[:, ys]) for u, y in self.records], channels)
 
     def aligned_to(self, channels: Channels) -> "Data":
-        """Our records with the given channels: by name if both sides have names, else in order."""
+        """Our records as a model of these channels takes them.
+
+        For a `continuous` one, samples at other times than its own gain `TIME_STEP` as an input.
+        """
         ours, theirs = self.sample_time, channels.sample_time
+        if channels.continuous:
+            inputs = tuple(name for name in channels.inputs if name != TIME_STEP)
+            if TIME_STEP in self.inputs:
+                return self.matched_to(replace(channels, inputs=(*inputs, TIME_STEP)))
+            matched = self.matched_to(replace(channels, inputs=inputs))
+            same = inputs == channels.inputs and math.isclose(ours or theirs or 1, theirs or 1)
+            return matched if same and not self.times else matched.with_time_step(theirs)
+        if self.uneven:
+            raise InputError(UNEVEN)
         if ours and theirs and not math.isclose(ours, theirs, rel_tol=SAMPLE_TIME_TOLERANCE):
             raise InputError(f"the sample time is {ours:g}, but {theirs:g} is expected")
+        return self.matched_to(channels)
+
+    def with_time_step(self, usual: float | None) -> "Data":
+        """With the time to the next sample as a last input, which every slice then keeps."""
+        usual, xp, records = self.sample_time or usual or 1.0, array_module(self), []
+        for index, (u, y) in enumerate(self.records):
+            steps = xp.diff(self.times[index]) if self.times else np.full(len(y) - 1, usual)
+            records.append(Record(xp.column_stack([u, xp.append(steps, usual)]), y))
+        channels = replace(self.channels, inputs=(*self.inputs, TIME_STEP), sample_time=None)
+        timed = self.with_records(records, channels, times=())
+        timed._flat_u = False
+        return timed
+
+    def matched_to(self, channels: Channels) -> "Data":
+        """Our records with the given channels: by name if both sides have names, else in order."""
         wanted = channels.inputs + channels.outputs
         same_names = set(map(name_key, wanted)) <= set(map(name_key, self.inputs + self.outputs))
         if same_names or (self.channels.named and channels.named):
@@ -255,15 +342,17 @@ class Data:
         return self
 
 
-def check_data(data: Any) -> Data:
+def check_data(data: Any, uneven: bool = False) -> Data:
     if not isinstance(data, Data):
         raise InputError(f"a jaxsid.Data is expected, not {type(data).__name__}")
+    if data.uneven and not uneven:
+        raise InputError(UNEVEN)
     return data
 
 
 def with_channels(data: Any, channels: Channels) -> Data:
     """`data.aligned_to(channels)`, for an argument that may not be a `Data` at all."""
-    return check_data(data).aligned_to(channels)
+    return check_data(data, uneven=True).aligned_to(channels)
 
 
 def interpolated(data: Data) -> Data:
@@ -279,63 +368,6 @@ def interpolated(data: Data) -> Data:
         return filled
 
     return data.with_records([Record(*map(bridged, record)) for record in data.records])
-
-
-def is_record_list(signal: Any) -> bool:
-    """Whether `signal` is several records. A list of plain numbers is one record."""
-    return isinstance(signal, list | tuple) and len(signal) > 0 and np.ndim(signal[0]) > 0
-
-
-def as_records(signal: Any, name: str) -> list[Float[np.ndarray, "time channels"]]:
-    """A signal as a list of float64 tables, one per record, copied from the caller's."""
-    records = []
-    for part in signal if is_record_list(signal) else [signal]:
-        if isinstance(part, Tracer):
-            records.append((part[:, None] if part.ndim == 1 else part).astype(float))
-            continue
-        if np.iscomplexobj(part):
-            raise InputError(f"{name} is complex; give its real and imaginary parts as channels")
-        try:
-            table = np.array(part, dtype=float, order="C")
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must hold numbers: {error}") from error
-        if np.ma.isMaskedArray(part):
-            table[np.ma.getmaskarray(part)] = np.nan
-        if table.ndim not in (1, 2):
-            raise InputError(f"{name} must have shape (T,) or (T, channels), not {table.shape}")
-        table = table[:, None] if table.ndim == 1 else table
-        if np.isinf(table).any():
-            row = np.argwhere(np.isinf(table))[0, 0]
-            raise InputError(f"{name} is infinite at sample {row}; use NaN for a missing sample")
-        records.append(table)
-    return records
-
-
-def _check_records(us: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> None:
-    if len(us) != len(ys):
-        raise InputError(
-            f"u has {len(us)} records and y has {len(ys)}; a list of lists is several records, "
-            "so give one record of several channels as an array"
-        )
-    for index, (u, y) in enumerate(zip(us, ys, strict=True)):
-        where = f" in record {index + 1}" if len(ys) > 1 else ""
-        if len(u) != len(y):
-            raise InputError(f"u has {len(u)} samples and y has {len(y)}{where}")
-        if y.size == 0:
-            raise InputError(f"y holds no samples{where}")
-        if (u.shape[1], y.shape[1]) != (us[0].shape[1], ys[0].shape[1]):
-            raise InputError(f"the number of channels{where} differs from that in record 1")
-    limits.check("channels", us[0].shape[1] + ys[0].shape[1], "time must run down the rows")
-
-
-def _labels(signal: Any) -> list[str] | None:
-    """The column names that a data frame or a series brings along."""
-    parts = signal if is_record_list(signal) else [signal]
-    found = [list(getattr(part, "columns", [getattr(part, "name", None)])) for part in parts]
-    named = [own for own in found if own and all(isinstance(each, str) and each for each in own)]
-    if other := next((own for own in named if own != named[0]), None):
-        raise InputError(f"the records' columns differ: {named[0]} in one and {other} in another")
-    return named[0] if named else None
 
 
 def _listed(names: Sequence[str] | None, default: Sequence[str]) -> Sequence[str]:

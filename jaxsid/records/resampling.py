@@ -8,9 +8,9 @@ from jaxtyping import Float
 
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
-from jaxsid.records.data import SAMPLE_TIME_TOLERANCE, Data, Record
+from jaxsid.records.data import Data, Record, check_data
+from jaxsid.records.times import SAMPLE_TIME_TOLERANCE, Instants
 
-Instants = Float[np.ndarray, " time"]
 Signals = Float[np.ndarray, "time channels"]
 
 # Past this, a new sample time is surely in the wrong unit.
@@ -29,7 +29,7 @@ def decimate(data: Data, factor: int) -> Data:
     lab values, keeps its samples instead, and the count starts at a row that meets them.
     """
     factor = check_count(factor, "decimate")
-    if factor >= max(len(record.y) for record in data.records):
+    if factor >= max(len(record.y) for record in check_data(data).records):
         raise InputError(f"decimating by {factor} would leave a single sample")
     records = [
         _resampled(record, np.arange(float(len(record.y))), factor, []) for record in data.records
@@ -40,10 +40,9 @@ def decimate(data: Data, factor: int) -> Data:
 
 def resample(data: Data, sample_time: float) -> Data:
     """The records at a new sample time: interpolated linearly, and filtered if it is longer."""
-    if data.sample_time is None:
+    if data.sample_time is None and not data.uneven:
         raise InputError("resampling needs the present sample time (--sample-time or --time)")
-    times = [np.arange(len(record.y)) * data.sample_time for record in data.records]
-    return resample_from(data, times, sample_time)
+    return resample_from(data, data.elapsed(), sample_time, hold=data.uneven)
 
 
 def resample_from(data: Data, times: list[Instants], step: float, hold: bool = False) -> Data:

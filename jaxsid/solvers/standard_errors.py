@@ -39,10 +39,8 @@ def uncertainty(estimate: Estimate, trust_noise: bool) -> Uncertainty:
         past = orthonormal(_past_errors(estimate) * used)[0]
         slopes[of_paths] -= slopes[of_paths] @ past.T @ past
     basis, factor, blind = orthonormal(slopes[:, used])
-    if len(colour := _colour(estimate.errors[used])) > 1:
-        size = 2 << basis.shape[1].bit_length()
-        coloured = np.fft.irfft(np.fft.rfft(basis, size) / np.fft.rfft(colour, size))
-        factor = np.linalg.qr(coloured.T, "r") @ factor
+    if len(colour := colour_of(estimate.errors[used])) > 1:
+        factor = np.linalg.qr(coloured(basis, colour).T, "r") @ factor
     spare = max(estimate.freedom - estimate.states, 1)
     return Uncertainty(factor * math.sqrt(estimate.variance * estimate.freedom / spare), blind)
 
@@ -75,7 +73,13 @@ def _past_errors(estimate: Estimate) -> Signals:
     return np.reshape(filtered, (-1, series.rows))
 
 
-def _colour(errors: Signal) -> Signal:
+def coloured(signals: Signals, colour: Signal) -> Signals:
+    """The signals over that polynomial, tails and all."""
+    size = 2 << signals.shape[1].bit_length()
+    return np.fft.irfft(np.fft.rfft(signals, size) / np.fft.rfft(colour, size))
+
+
+def colour_of(errors: Signal) -> Signal:
     """The polynomial over which white noise of their variance is correlated as the errors are.
 
     It is an autoregression, whose order the Bayesian criterion chooses.

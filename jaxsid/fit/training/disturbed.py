@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +17,7 @@ from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.fit.training.job import Job
-from jaxsid.model.covariance import numbers, with_covariance
+from jaxsid.model.covariance import with_trained_covariance
 from jaxsid.model.disturbance import Disturbance, integrates
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.scaling import Scaling
@@ -82,6 +81,9 @@ class _Disturbed(Cell):
     def decayed(self) -> Any:
         return self._marked(self.cell.decayed(), False, False)
 
+    def priors(self) -> Any:
+        return self._marked(self.cell.priors(), False, False)
+
     def _marked(self, cell: Any, ar: Any, ma: Any) -> "_Disturbed":
         return replace(jax.tree.map(lambda _: False, self), cell=cell, ar=ar, ma=ma)
 
@@ -110,6 +112,7 @@ def _fitted(model: Model, job: Job, kind: str) -> Model:
         both = Model(pair, inputs, model.scaling, model.info, rails=model.rails)
         objective = Objective(both, data, 1, estimated=pair.hidden_size > 0)
         decay = job.weight_decay / noise.variance.mean() * objective.decayed
+        decay = decay + objective.flat(pair.priors()) / objective.passes.totals.sum()
         cost = Cost(np.full(len(walks), 1 / len(walks)), decay, logarithmic=True)
         points = levenberg.settle_states(objective, cost, [objective.point(both)])
         begun = levenberg.begin(objective, cost, points)
@@ -127,7 +130,8 @@ def _fitted(model: Model, job: Job, kind: str) -> Model:
     )
     model = model.replaced(disturbance=noise)
     model = model.with_info(warmup=warmup, details=details, errors={}, notes=())
-    return _with_errors(model, solved.information, objective.trainable)
+    moved = objective.trainable
+    return with_trained_covariance(model, factors(solved.information[np.ix_(moved, moved)]), moved)
 
 
 def _left(model: Model, data: Data) -> Float[np.ndarray, "rows outputs"]:
@@ -143,17 +147,3 @@ def _noise_of(model: Model, data: Data, kind: str) -> Disturbance:
         found = [searched(own, Paths([], own.longest), DISTURBANCES[kind]) for own in series]
     ar, ma = zip(*(each.noise for each in found), strict=True)
     return Disturbance.of(ar, ma, [each.variance for each in found])
-
-
-def _with_errors(model: Model, information: np.ndarray, moved: np.ndarray) -> Model:
-    """`information` is over the pair's trained leaves. They lie in the order of `numbers`."""
-    pairs = zip(*map(jax.tree.leaves, (model.cell.trainable(), model.cell)), strict=True)
-    trained = [np.full(leaf.size, np.any(m)) for m, leaf in pairs if eqx.is_inexact_array(leaf)]
-    places = np.flatnonzero(np.concatenate(trained))
-    spread = []
-    for own in factors(information[np.ix_(moved, moved)]):
-        rows, wide = np.zeros((len(own), len(moved))), np.zeros((len(own), len(numbers(model))))
-        rows[:, moved] = own
-        wide[:, places] = rows[:, : len(places)]
-        spread.append(wide)
-    return with_covariance(model, *spread)

@@ -76,10 +76,7 @@ class Job(NamedTuple):
         return Rounded(self.loss, _ROUNDING * usual) if self.adapts else self.loss
 
     def usual_error(self, model: Model) -> Float[Any, " outputs"]:
-        """The standard deviation of normal errors with the same median size."""
-        sizes = abs(self._errors(model, self.data))
-        xp = array_module(sizes)
-        return xp.clip(xp.nan_to_num(1.4826 * xp.nanmedian(sizes, axis=0), nan=1e9), 1e-9, 1e9)
+        return usual_size(self._errors(model, self.data))
 
     @np.errstate(all="ignore")
     def value(self, model: Model, usual: Float[Any, " outputs"]) -> Float[Any, ""]:
@@ -102,3 +99,9 @@ class Job(NamedTuple):
     def _errors(self, model: Model, data: Data) -> Float[Any, "rows outputs"]:
         errors = record_errors(model, data, self.horizon, self.warmup)
         return errors / model.scaling.y_scale[None, :]
+
+
+def usual_size(errors: Float[Any, "rows outputs"]) -> Float[Any, " outputs"]:
+    """The standard deviation of normal errors with the same median size."""
+    xp = array_module(errors)
+    return xp.clip(xp.nan_to_num(1.4826 * xp.nanmedian(abs(errors), axis=0), nan=1e9), 1e-9, 1e9)

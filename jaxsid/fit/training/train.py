@@ -25,7 +25,9 @@ from jaxsid.model.prediction import resolve_warmup
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data, as_records, with_channels
+from jaxsid.model.time_step import without_time_step
+from jaxsid.records.arrays import as_records
+from jaxsid.records.data import Data, with_channels
 from jaxsid.records.fingerprint import joined
 from jaxsid.solvers.arma import noises_named
 from jaxsid.solvers.control import least
@@ -94,6 +96,9 @@ def train_each(
     disturbed = any(getattr(as_model(model), "disturbance", None) for model in models)
     disturbance = disturbance or ("auto" if disturbed else None)
     data = with_channels(data, starts[0].channels)
+    # The time step is an input only for as long as training takes.
+    timed = len(data.inputs) > len(starts[0].inputs)
+    starts = [start.with_time_step() for start in starts] if timed else starts
     horizon = _checked_horizon(horizon, data)
     iterations = (100 if optimiser is None else 1000) if iterations is None else iterations
     _check_options(iterations, patience, weight_decay, loss, optimiser, mesh)
@@ -129,17 +134,24 @@ def train_each(
         progress,
         mesh,
     )
-    results = starts if disturbed else _trained(job)
+    plain = optimiser is None and mesh is None and horizon == "free" and not callable(loss)
+    physical = first.continuous and plain and job.estimated and not is_traced
+    if physical and not disturbed:
+        from jaxsid.fit.physical.training import fitted  # Few calls need to load it.
+
+        results = starts = [fitted(start, job, output_weights) for start in starts]
+    else:
+        results = starts if disturbed else _trained(job)
     if disturbance is not None:
         from jaxsid.fit.training.disturbed import with_disturbance  # Few calls need to load it.
 
         # Free-run training finds dynamics that whitening hides, but may settle on the drift.
         results = [
-            with_disturbance([start, *[trained] * (not disturbed)], job, disturbance)
+            with_disturbance([start, *[trained] * (trained is not start)], job, disturbance)
             for start, trained in zip(starts, results, strict=True)
         ]
     progress("training", iterations, iterations)
-    return results
+    return list(map(without_time_step, results)) if timed else results
 
 
 def _trained(job: Job) -> list[Model]:

@@ -1,0 +1,1 @@
+"""Physical models: simulated plants with known parameters, and public records."""

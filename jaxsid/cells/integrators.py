@@ -1,0 +1,206 @@
+"""`z' = field(z)` over one unit of time: a single sample of a continuous-time model.
+
+A sample takes a step or two, so a general solver's set-up would cost many times its arithmetic.
+These are plain arithmetic in one small loop, which compiles to native code and, with a fixed
+number of steps, translates to C.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array, Float
+
+Vector = Float[Array, " states"]
+Matrix = Float[Array, "states columns"]
+Field = Callable[[Vector], Vector]
+Method = Literal["exponential", "explicit", "stiff"]
+
+# Dormand and Prince's 5(4) pair. The last row gives the solution.
+_STAGES = (
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+)
+_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+# Hairer and Wanner's RODAS, an L-stable Rosenbrock 4(3) pair: where each stage is evaluated, and
+# how it is coupled to the earlier ones.
+_GAMMA, _LAST = 0.25, (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895)
+_POINTS = (
+    (1.544,),
+    (0.9466785280815826, 0.2557011698983284),
+    (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+    _LAST,
+    (*_LAST, 1),
+)
+_COUPLINGS = (
+    (-5.6688,),
+    (-2.430093356833875, -0.2063599157091915),
+    (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.7089089320616),
+    (
+        8.083246795921522,
+        -7.981132988064893,
+        -31.52159432874371,
+        16.31930543123136,
+        -6.058818238834054,
+    ),
+)
+# Taylor's series to this order is exact to rounding for a matrix of this norm.
+_TAYLOR_ORDER, _TAYLOR_NORM, _MOST_HALVINGS = 8, 1 / 16, 60
+# A step this short a part of the sample meets no tolerance that a longer one could.
+_SHORTEST = 1e-14
+
+
+def adaptive(
+    field: Field, z: Vector, method: Method, tolerance: Any, longest: Any, most: Any
+) -> Any:
+    """The end point, by steps of at most `longest` whose errors are within `tolerance`.
+
+    It is NaN if `most` steps do not get there, and never a worse answer.
+    """
+    if method == "exponential":
+        return _exponential(field, z, None)
+    attempt, order = (_explicit, 5) if method == "explicit" else (_rosenbrock, 4)
+    tolerance = jnp.maximum(tolerance, 20 * float(np.finfo(z.dtype).eps))
+
+    def goes_on(carry: tuple[Array, ...]) -> Array:
+        _, left, length, count = carry
+        return (left > 0) & (length > _SHORTEST) & (count < most)
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        z, left, length, count = carry
+        # Equal steps to the end, so that no sliver is left over.
+        length = left / jnp.ceil(left / jnp.minimum(length, longest))
+        new, error = attempt(field, z, length)
+        excess = jax.lax.stop_gradient((abs(error) / (1 + abs(z))).sum() / tolerance)
+        good = excess <= 1
+        # Square roots are quicker than a power, and near enough for both orders.
+        change = jnp.clip(0.85 * jax.lax.rsqrt(jnp.sqrt(excess + 1e-8)), 0.1, order)
+        following = length * jnp.where(excess < np.inf, change, 0.01)
+        return jnp.where(good, new, z), jnp.where(good, left - length, left), following, count + 1
+
+    longest, tolerance = jax.lax.stop_gradient((longest, tolerance))
+    one = jnp.ones((), z.dtype)
+    first = jax.lax.stop_gradient(jnp.where(jnp.isfinite(z.sum()), one, 0))
+    z, left, _, _ = jax.lax.while_loop(goes_on, step, (z, one, first, 0 * one))
+    return jnp.where(left > 0, np.nan, z)
+
+
+def fixed(field: Field, z: Vector, method: Method, steps: int) -> Vector:
+    """The end point after that many equal steps, which are a power of two."""
+    if method == "exponential":
+        return _exponential(field, z, steps.bit_length() - 1)
+    attempt = _explicit if method == "explicit" else _rosenbrock
+    return jax.lax.fori_loop(0, steps, lambda _, z: attempt(field, z, 1 / steps)[0], z)
+
+
+def _explicit(field: Field, z: Vector, length: Any) -> tuple[Vector, Vector]:
+    slopes, new = [field(z)], z
+    for row in _STAGES:
+        new = z + length * _combined(row, slopes)
+        slopes.append(field(new))
+    return new, length * _combined(_ERROR, slopes)
+
+
+def _rosenbrock(field: Field, z: Vector, length: Any) -> tuple[Vector, Vector]:
+    slope, jacobian = with_jacobian(field, z)
+    solver = inverse(jnp.eye(len(z), dtype=z.dtype) - _GAMMA * length * jacobian) * _GAMMA
+    stages, point = [times(solver, length * slope)], z
+    for row, coupling in zip(_POINTS, _COUPLINGS, strict=True):
+        point = z + _combined(row, stages)
+        stages.append(times(solver, length * field(point) + _combined(coupling, stages)))
+    return point + stages[-1], stages[-1]
+
+
+def _exponential(field: Field, z: Vector, halvings: int | None) -> Vector:
+    """Exact for an affine field, by scaling and squaring exp([[J, f], [0, 0]]) - I."""
+    slope, jacobian = with_jacobian(field, z)
+    count: Any = halvings
+    if halvings is None:
+        norm = jax.lax.stop_gradient(abs(jacobian).sum())
+        count = jnp.clip(
+            jnp.ceil(jnp.log(norm / _TAYLOR_NORM) / np.log(2.0).item()), 0, _MOST_HALVINGS
+        )
+    both = jnp.concatenate([jacobian, slope[:, None]], axis=1) * 0.5**count
+    change = both
+    for power in range(_TAYLOR_ORDER, 1, -1):
+        change = both + times(both[:, :-1], change) * (1 / power)
+
+    def doubled(change: Matrix) -> Matrix:
+        return 2 * change + times(change[:, :-1], change)
+
+    if halvings is None:
+        change, _ = jax.lax.while_loop(
+            lambda carry: carry[1] > 0, lambda c: (doubled(c[0]), c[1] - 1), (change, count)
+        )
+    else:
+        change = jax.lax.fori_loop(0, halvings, lambda _, change: doubled(change), change)
+    return z + change[:, -1]
+
+
+def with_jacobian(function: Field, z: Vector) -> tuple[Vector, Matrix]:
+    jacobian, value = jax.jacfwd(lambda z: (function(z),) * 2, has_aux=True)(z)
+    return value, jacobian
+
+
+def _combined(weights: Sequence[float], vectors: Sequence[Vector]) -> Vector:
+    first, *others = (w * vector for w, vector in zip(weights, vectors, strict=True) if w)
+    return sum(others, first)
+
+
+def times(matrix: Matrix, other: Array) -> Array:
+    """The matrix product as a fused sum, which for small ones beats a call to the library."""
+    return (
+        (matrix[:, :, None] * other[None]).sum(1)
+        if other.ndim > 1
+        else (matrix * other[None]).sum(1)
+    )
+
+
+def inverse(matrix: Matrix) -> Matrix:
+    """By Gauss-Jordan without pivoting: for a definite matrix, or a step that is checked."""
+    size = len(matrix)
+    for index in range(size):
+        mark = np.arange(size) == index
+        pivot = 1 / matrix[index, index]
+        row = jnp.where(mark, 1, matrix[index]) * pivot
+        rest = jnp.where(mark[None, :], 0, matrix) - matrix[:, index, None] * row[None, :]
+        matrix = jnp.where(mark[:, None], row[None, :], rest)
+    return matrix
+
+
+def reversible(function: Callable[..., Array]) -> Callable[..., Array]:
+    """`function` of floating arrays, with a loop of unknown length, fit for `grad`.
+
+    Such a loop has only forward derivatives. Its Jacobian, once formed, can be used both ways.
+    """
+    wrapped = jax.custom_jvp(function)
+
+    def derivative(arrays: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+        moving = [i for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero)]
+        ends = np.cumsum([arrays[i].size for i in moving])[:-1]
+
+        def both(*arrays: Array) -> Array:
+            def moved(flat: Array) -> Array:
+                parts = dict(zip(moving, jnp.split(flat, ends), strict=True))
+                return function(*(parts.get(i, a).reshape(a.shape) for i, a in enumerate(arrays)))
+
+            value, jacobian = with_jacobian(
+                moved, jnp.concatenate([arrays[i].ravel() for i in moving])
+            )
+            return jnp.concatenate([jacobian, value[..., None]], axis=-1)
+
+        found = reversible(both)(*arrays)
+        tangent = jnp.concatenate([tangents[i].ravel() for i in moving])
+        slopes = found[..., :-1]
+        return found[..., -1], (slopes * jnp.broadcast_to(tangent, slopes.shape)).sum(-1)
+
+    wrapped.defjvp(derivative, symbolic_zeros=True)
+    return wrapped

@@ -1,0 +1,278 @@
+"""A user's differential equations, sampled."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsid.cells import integrators
+from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
+from jaxsid.cells.equation import Equation
+from jaxsid.cells.integrators import Method, reversible, times, with_jacobian
+from jaxsid.cells.parameter import physical
+from jaxsid.core.precision import array_module
+
+# The most steps in a sample of the usual length. An integration that needs more gives NaN.
+MOST_STEPS = 2048
+_WARM_UP_ROUNDS = 8
+
+
+class Scales(NamedTuple):
+    """Physical = offset + scale * scaled, for the states, then the inputs, then the outputs."""
+
+    offset: Float[Any, " signals"]
+    scale: Float[Any, " signals"]
+
+
+class LearnedRates(NamedTuple):
+    """A layer of tanh units on the states and inputs, whose sum times `size` adds to the rates.
+
+    The units' weights, with the bias last, are `drawn + shift`. What trains is `shift` and `outer`,
+    whose priors are standard normal.
+    """
+
+    drawn: Float[Any, "units states+inputs+1"]
+    shift: Float[Any, "units states+inputs+1"]
+    outer: Float[Any, "states units"]
+    size: Float[Any, " states"]
+    scales: Scales
+
+    def __call__(self, signals: Float[Array, " states+inputs"]) -> Float[Array, " states"]:
+        scaled = jnp.append((signals - self.scales.offset) / self.scales.scale, 1)
+        return self.size * times(self.outer, jnp.tanh(times(self.drawn + self.shift, scaled)))
+
+
+class StateStatistics(NamedTuple):
+    """The scaled states' mean and covariance in training, the variance of the scaled errors, and
+    the `gain` by which an error corrects the state.
+    """
+
+    mean: Float[Any, " states"]
+    covariance: Float[Any, "states states"]
+    noise: Float[Any, " outputs"]
+    gain: Float[Any, "states outputs"]
+
+
+class Integration(NamedTuple):
+    """The usual `sample_time`, the `longest` step in time, and each step's `tolerance`."""
+
+    sample_time: Float[Any, ""]
+    longest: Float[Any, ""]
+    tolerance: Float[Any, ""]
+
+
+class ODE(Cell):
+    """`x' = rates(x, u, p)` and `y = measure(x, u, p)`, where `p` is `physical(raw, maps)`.
+
+    The regressors are the inputs and, if there is one more, the time to the next sample over the
+    usual one. Held inputs come at lag 0, and the hidden state is this sample's. `interpolated` ones
+    come at lags 0 and 1, and it is the last sample's.
+
+    `precision` is that of each raw parameter's prior. `probes` are states and inputs met in
+    training, in physical units. `memory` is the most rows that one run should span. With `steps`,
+    each sample takes that many, whatever their error.
+    """
+
+    raw: Float[Any, " parameters"]
+    learned: LearnedRates | None
+    maps: Float[Any, "5 parameters"]
+    precision: Float[Any, " parameters"]
+    scales: Scales
+    statistics: StateStatistics
+    integration: Integration
+    probes: Float[Any, "probes states+inputs"]
+    rates: Equation = eqx.field(static=True)
+    measure: Equation = eqx.field(static=True)
+    fixed: tuple[bool, ...] = eqx.field(static=True)
+    units: tuple[str, ...] = eqx.field(static=True)
+    states: tuple[str, ...] = eqx.field(static=True)
+    interpolated: bool = eqx.field(static=True)
+    method: Method = eqx.field(static=True)
+    memory: int = eqx.field(static=True, default=256)
+    steps: int | None = eqx.field(static=True, default=None)
+
+    @property
+    def names(self) -> list[str]:
+        """One for each entry of `raw`."""
+        return [
+            name + str(list(index)) * bool(index)
+            for name, shape in self.rates.layout
+            for index in np.ndindex(shape)
+        ]
+
+    def values(self) -> Float[Any, " parameters"]:
+        return physical(self.raw, self.maps)
+
+    def part(self, which: int) -> Scales:
+        """The scales of the states (0), the inputs (1) or the outputs (2)."""
+        states, inputs, _ = self.rates.sizes
+        ends = 0, states, states + inputs, None
+        return Scales(*(each[ends[which] : ends[which + 1]] for each in self.scales))
+
+    def derivative(self, x: Array, u: Array) -> Float[Array, " states"]:
+        """The rates, with any learned term. This and `observed` are in physical units."""
+        return _derivative(self.rates, self.values(), self.learned, x, u)
+
+    def observed(self, x: Array, u: Array) -> Outputs:
+        return self.measure(x, u, self.values())
+
+    def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
+        return self._seen(self._moved(hidden, x) if self.interpolated else hidden, x)
+
+    def advance(self, hidden: Hidden, x: RegressorVector, error: Outputs) -> Hidden:
+        return self.react(hidden, x, lambda _: error)[1]
+
+    def react(self, hidden: Hidden, x: RegressorVector, error_of: Any) -> tuple[Outputs, Hidden]:
+        hidden = self._moved(hidden, x) if self.interpolated else hidden
+        predicted = self._seen(hidden, x)
+        hidden = hidden + times(self.statistics.gain, error_of(predicted))
+        return predicted, hidden if self.interpolated else self._moved(hidden, x)
+
+    def _seen(self, hidden: Hidden, x: RegressorVector) -> Outputs:
+        states, inputs, outputs = map(self.part, range(3))
+        u = inputs.offset + inputs.scale * x[:: 1 + self.interpolated][: len(inputs.scale)]
+        y = self.observed(states.offset + states.scale * hidden, u)
+        return (y - outputs.offset) / outputs.scale
+
+    def _moved(self, hidden: Hidden, x: RegressorVector) -> Hidden:
+        """The state one sample later."""
+        inputs, table = self.part(1), x.reshape(-1, 1 + self.interpolated)
+        count = len(inputs.scale)
+        first, last = (inputs.offset + inputs.scale * table[:count, lag] for lag in (-1, 0))
+        length = table[count, -1] if len(table) > count else jnp.ones((), x.dtype)
+        given = hidden, first, last, length, self.values(), self.learned, self.part(0)
+        leaves, layout = jax.tree.flatten((*given, self.integration))
+        settings = self.rates, self.method, self.steps, self.interpolated
+
+        def integrated(*leaves: Array) -> Hidden:
+            return _integrated(*settings, *jax.tree.unflatten(layout, leaves))
+
+        return (integrated if self.steps else reversible(integrated))(*map(jnp.asarray, leaves))
+
+    def belief(self, x: RegressorVector) -> tuple[Hidden, Float[Array, "hidden hidden"]]:
+        return self.statistics.mean, self.statistics.covariance
+
+    def estimate(self, x: Any, y: Any) -> Hidden:
+        return self.estimate_railed(x, y, jnp.zeros_like(y))
+
+    def estimate_railed(self, x: Any, y: Any, side: Any) -> Hidden:
+        """The end of the likeliest run through the last rows, by damped Gauss-Newton steps."""
+        x, y, side = (rows[-self.memory :] for rows in (x, y, side))
+        mean, covariance, noise, _ = map(jnp.asarray, self.statistics)
+        precision, present = integrators.inverse(covariance), ~jnp.isnan(y)
+        y, size = jnp.where(present, y, 0), len(mean)
+
+        def run(first: Hidden) -> Array:
+            last, made = jax.lax.scan(lambda h, x: self.react(h, x, jnp.zeros_like)[::-1], first, x)
+            counts = present & ((made - y) * side <= 0)
+            return jnp.append(last, jnp.where(counts, made - y, 0) / jnp.sqrt(noise)[None, :])
+
+        def improved(_: Any, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            best, least, last, change = carry
+            trial = best + change
+            both, slopes = with_jacobian(run, trial)
+            errors, slopes, pull = both[size:], slopes[size:].T, times(precision, trial - mean)
+            cost = (errors**2).sum() + (pull * (trial - mean)).sum()
+            curvature = integrators.inverse(precision + times(slopes, slopes.T))
+            onward = trial, cost, both[:size], -times(curvature, pull + times(slopes, errors))
+            pairs = zip(onward, (best, least, last, change / 4), strict=True)
+            return tuple(jnp.where(cost <= least, new, old) for new, old in pairs)
+
+        first = mean, jnp.full((), np.inf, mean.dtype), mean * np.nan, 0 * mean
+        return jax.lax.fori_loop(0, _WARM_UP_ROUNDS, improved, first)[2]
+
+    @property
+    def hidden_size(self) -> int:
+        return len(self.states)
+
+    @property
+    def settling(self) -> int:
+        return 1
+
+    @property
+    def estimates_state(self) -> bool:
+        return True
+
+    @property
+    def continuous(self) -> bool:
+        return True
+
+    @property
+    def family(self) -> str:
+        return "ode"
+
+    @property
+    def structure(self) -> str:
+        parts = [f"{len(self.states)} state{'s' * (len(self.states) > 1)}"]
+        parts += [f"{len(self.learned.drawn)} learned units"] if self.learned else []
+        return ", ".join(parts + ["stiff"] * (self.method == "stiff"))
+
+    def trainable(self) -> Any:
+        return self._marked(~np.array(self.fixed))
+
+    def decayed(self) -> Any:
+        return self._marked(False)
+
+    def priors(self) -> Any:
+        return self._marked(self.precision)
+
+    def _marked(self, raw: Any) -> Any:
+        nothing = jax.tree.map(lambda _: False, self)
+        learned = nothing.learned and nothing.learned._replace(shift=True, outer=True)
+        return replace(nothing, raw=raw, learned=learned)
+
+    def exported(self) -> Self:
+        from jaxsid.cells.probing import fixed_steps  # It imports this module.
+
+        if self.steps or array_module(self) is not np:
+            return self
+        return replace(self, steps=fixed_steps(self))
+
+
+def _derivative(rates: Equation, values: Array, learned: Any, x: Array, u: Array) -> Array:
+    own = rates(x, u, values)
+    return own if learned is None else own + learned(jnp.concatenate([x, u]))
+
+
+def _integrated(
+    rates: Equation,
+    method: Method,
+    steps: int | None,
+    interpolated: bool,
+    hidden: Hidden,
+    first: Array,
+    last: Array,
+    length: Array,
+    values: Array,
+    learned: LearnedRates | None,
+    states: Scales,
+    integration: Integration,
+) -> Hidden:
+    duration, size = length * integration.sample_time, len(hidden)
+    pace = duration / states.scale
+
+    def field(z: Array) -> Array:
+        u = first + (last - first) * z[size] if interpolated else first
+        x = states.offset + states.scale * z[:size]
+        own = _tamed(_derivative(rates, values, learned, x, u)) * pace
+        return jnp.append(own, 1) if interpolated else own
+
+    # Inputs that move take the time within the sample as one more state.
+    z = jnp.append(hidden, 0) if interpolated else hidden
+    if steps:
+        return integrators.fixed(field, z, method, steps)[:size]
+    limits = integration.longest / duration, MOST_STEPS * jnp.maximum(length, 1)
+    return integrators.adaptive(field, z, method, integration.tolerance, *limits)[:size]
+
+
+@jax.custom_jvp
+def _tamed(rates: Array) -> Array:
+    """The rates, with no slope where theirs is not finite, as an empty tank's square root has."""
+    return rates
+
+
+_tamed.defjvps(lambda slope, *_: jnp.where(jnp.isfinite(slope), slope, 0))

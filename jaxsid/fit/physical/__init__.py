@@ -1,0 +1,1 @@
+"""Models from the user's differential equations: the start, and its training."""

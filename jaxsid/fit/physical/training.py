@@ -1,0 +1,120 @@
+"""What `train` does with a physical model: find the minimum, polish it, check it, describe it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxsid.cells.ode import LearnedRates
+from jaxsid.core.errors import InputError
+from jaxsid.core.parallel import one_blas_thread
+from jaxsid.core.precision import single_precision
+from jaxsid.fit.physical.learning import with_learned_term
+from jaxsid.fit.physical.observer import with_observer
+from jaxsid.fit.physical.pieces import Pieces, cell_of
+from jaxsid.fit.physical.shooting import Aim, Shot, lengthening, polished, shoot
+from jaxsid.fit.physical.uncertainty import correlation, uncertainty
+from jaxsid.fit.training.job import Job, usual_size
+from jaxsid.model.covariance import with_trained_covariance
+from jaxsid.model.held_out import held_out_errors
+from jaxsid.model.single import Model
+
+# Errors less correlated than this leave nothing for another minimum to explain.
+_WHITE = 1.5
+# Pieces fit better than one run merely by having more states, but not by this much in the log.
+_PIECES_ADVANTAGE = 0.5
+# As parts of the fit's own error: what a finer integration should change at most, and must.
+_WANTED, _ALLOWED = 0.003, 0.05
+_FINEST, _FINER = 1e-12, 30
+
+
+def fitted(start: Model, job: Job, output_weights: Any) -> Model:
+    given = np.ones(len(start.outputs)) if output_weights is None else np.array(output_weights)
+    aim = Aim(given / given.mean(), job.weight_decay, job.iterations, job.progress)
+    whole, cell = Pieces.of(job.data, start.reach, job.sample_weights), cell_of(start)
+    untrained: LearnedRates | None = None
+    if cell.learned is not None and not cell.learned.size.any():
+        untrained, start = cell.learned, start.replaced(cell=replace(cell, learned=None))
+    with one_blas_thread():
+        shot = _found(start, whole, aim)
+        for _ in range(2 * (job.loss is None)):
+            aim = aim._replace(loss=job.minimised(usual_size(shot.run.errors)))
+            shot = polished(shot, aim)
+        if untrained is not None or cell.learned is not None:
+            shot, aim = with_learned_term(shot, aim, untrained)
+        shot = _checked(polished(shot, aim), aim)
+        model = with_observer(shot, whole).with_info(warmup=job.warmup, errors={})
+        spread = uncertainty(shot, aim)
+    loss = float(job.output_weights @ np.nanmean(shot.run.errors**2, axis=0))
+    if job.held_out:
+        loss = float(job.value(model, usual_size(shot.run.errors)))
+        model = model.with_info(errors=held_out_errors(model, job.held_out))
+    details = {
+        "loss": loss,
+        "loss_history": shot.history,
+        "initial_states": shot.starts[_opening(shot, whole)],
+    }
+    model = model.with_info(details=details, notes=_notes(shot, whole))
+    return with_trained_covariance(model, spread, shot.objective.trainable)
+
+
+def _found(start: Model, whole: Pieces, aim: Aim) -> Shot:
+    """A rough fit: one run per record if that leaves only noise, else the better of two ways."""
+    starts = np.tile(cell_of(start).part(0).offset, (len(whole.spans), 1))
+    direct = shoot(start, whole, starts, aim, start)
+    if direct and correlation(direct.run.errors) < _WHITE and direct.value < np.log(0.5):
+        return direct
+    gradual = lengthening(start, whole, aim)
+    if direct is None or gradual is None:
+        if shot := direct or gradual:
+            return shot
+        raise InputError(
+            "the equations give NaN or diverge within a few samples of these records, at the "
+            "guesses; check their signs, the bounds, and the unit of time"
+        )
+    margin = _PIECES_ADVANTAGE * (len(gradual.starts) > len(whole.spans))
+    return direct if direct.value < gradual.value + margin and direct.is_tame else gradual
+
+
+@np.errstate(all="ignore")
+def _checked(shot: Shot, aim: Aim) -> Shot:
+    """The fit, at a tolerance so fine that a finer one changes nothing that the records show."""
+    rounding = 3e-5 if single_precision() else 1e-8
+    while (cell := cell_of(shot.model)).method != "exponential":
+        finer = cell.integration._replace(tolerance=cell.integration.tolerance / _FINER)
+        model = shot.model.replaced(cell=replace(cell, integration=finer))
+        errors = shot.pieces.run(model, shot.starts).errors
+        changes, sizes = (
+            np.sqrt(np.nanmean(own**2, axis=0))
+            for own in (errors - shot.run.errors, shot.run.errors)
+        )
+        if (changes <= _WANTED * sizes + rounding).all():
+            break
+        can_refine = np.isfinite(changes).all() and finer.tolerance > _FINEST
+        again = shoot(model, shot.pieces, shot.starts, aim) if can_refine else None
+        if again is None and (changes <= _ALLOWED * sizes + rounding).all():
+            break
+        if again is None:
+            raise InputError(
+                "the fit depends on the integration's steps, however fine they are; smooth any "
+                "jump in the rates, as tanh(v / 0.01) does for sign(v)"
+            )
+        shot = again._replace(history=shot.history + again.history)
+    return shot
+
+
+def _opening(shot: Shot, whole: Pieces) -> np.ndarray:
+    return np.isin(shot.pieces.spans[:, 0], whole.spans[:, 0])
+
+
+def _notes(shot: Shot, whole: Pieces) -> tuple[str, ...]:
+    notes = []
+    if len(shot.starts) > len(whole.spans):
+        length = int(np.median(shot.pieces.lengths))
+        notes.append(
+            f"A long free run magnifies every error, so the fit is to pieces of {length} samples. "
+            "Judge it at a short horizon."
+        )
+    if shot.solution.state.active:
+        notes.append("The fit had not converged at its last iteration.")
+    return tuple(notes)
