@@ -8,6 +8,8 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+__version__ = "0.3.0"
+
 _NAMES = {
     "analysis.equations": ("equation", "error_reduction"),
     "analysis.transfer": ("arx_polynomials", "poles", "static_gain"),

@@ -11,12 +11,14 @@ from typing import Annotated, Any
 
 import typer
 
+import jaxsid
 from jaxsid.cli import terminal
 from jaxsid.cli.compile_cache import enable_compile_cache
 from jaxsid.cli.diagnose import diagnose
 from jaxsid.cli.fit import fit
 from jaxsid.cli.predict import predict
-from jaxsid.cli.saved import export, report, score, show
+from jaxsid.cli.report import report
+from jaxsid.cli.saved import export, score, show
 from jaxsid.cli.tune import tune
 from jaxsid.core.errors import InputError
 
@@ -32,9 +34,7 @@ for command in (diagnose, fit, predict, score, show, report, tune, export):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        terminal.result(f"jaxsid {version('jaxsid')}")
+        terminal.result(f"jaxsid {jaxsid.__version__}")
         raise typer.Exit
 
 
@@ -89,7 +89,7 @@ def run(arguments: Sequence[str]) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: terminal.note(f"warning: {message}")
         try:
-            app(list(arguments), prog_name="jaxsid")
+            app(list(arguments), prog_name="jaxsid", obj=arguments)
         except InputError as error:
             if isinstance(error.__cause__, BrokenPipeError):
                 sys.exit(0)

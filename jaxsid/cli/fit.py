@@ -5,13 +5,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import jaxsid
 from jaxsid.cli import terminal
+from jaxsid.cli.conclusion import conclusion, next_step
 from jaxsid.cli.diagnose import Rails, Repair
 from jaxsid.cli.options import HorizonText, Reading, comma_list, parse_horizon, reads_files
-from jaxsid.cli.overwriting import MODEL, Force, check_output
+from jaxsid.cli.overwriting import MODEL, REPORT, Force, check_output
+from jaxsid.cli.report import write_page
 from jaxsid.cli.saved import describe
 from jaxsid.core.atomic import check_writable
 from jaxsid.core.errors import InputError
@@ -41,14 +43,18 @@ def _narrowing(metavar: str | None, description: str, **others: Any) -> Any:
 
 @reads_files
 def fit(
+    context: Context,
     files: Annotated[
         list[Path] | None, Argument(metavar="FILE", help="Records, one per file.")
     ] = None,
     *,
     example: Annotated[
-        str | None, Option(metavar="NAME", help="Fit a simulated plant, such as narendra.")
+        str | None, Option(metavar="NAME", help="Fit a simulated plant, such as duffing.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the set.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="PAGE", help="Also write the report, as HTML.")
+    ] = None,
     force: Force = False,
     effort: Annotated[Effort, Option(help="How much work the search does.")] = Effort.NORMAL,
     horizon: HorizonText = "free",
@@ -80,7 +86,7 @@ def fit(
     families, steps = _families(family), parse_horizon(horizon)
     # The Pareto RBF search has neither checkpoints nor a cap on parameters.
     rbf_alone = families == ["rbf"] and not (checkpoint or max_parameters)
-    _check_outputs(out, checkpoint, [*(files or ()), *(validation or ())], force)
+    _check_outputs(out, report, checkpoint, [*(files or ()), *(validation or ())], force)
     data = _records(files, example, reading)
     _announce(data)
     settings = {
@@ -111,7 +117,11 @@ def fit(
     if out:
         jaxsid.save(front, out)
     describe(front, brief=True)
+    terminal.result("\n" + conclusion(front, data, repair))
     terminal.note(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps the set.")
+    if report:
+        write_page(front, settings["validation"] or data, report, repair=repair, direct=direct)
+    terminal.result(next_step(front, context.obj, out, bool(files)))
 
 
 def _families(given: list[str] | None) -> list[str] | None:
@@ -122,19 +132,22 @@ def _families(given: list[str] | None) -> list[str] | None:
 
 
 def _check_outputs(
-    out: Path | None, checkpoint: Path | None, inputs: list[Path], force: bool
+    out: Path | None, report: Path | None, checkpoint: Path | None, inputs: list[Path], force: bool
 ) -> None:
-    if out and checkpoint and os.path.realpath(out) == os.path.realpath(checkpoint):
-        raise InputError("--out and --checkpoint must be different files")
+    paths = [os.path.realpath(path) for path in (out, report, checkpoint) if path]
+    if len(set(paths)) < len(paths):
+        raise InputError("--out, --report and --checkpoint must be different files")
     if checkpoint:
         check_writable(checkpoint, inputs)  # the search refuses one that is not its own
     if out:
         check_output(out, MODEL, inputs, force)
+    if report:
+        check_output(report, REPORT, inputs, force)
 
 
 def _records(files: list[Path] | None, example: str | None, reading: Reading) -> Any:
     if example is None and not files:
-        raise InputError("give a file of measurements, or try --example narendra")
+        raise InputError("give a file of measurements, or try --example duffing")
     if example is None:
         return reading.read(files)
     if files or reading != Reading():

@@ -14,7 +14,7 @@ from jaxsid.core.atomic import StrPath, check_writable, is_stream
 from jaxsid.core.errors import InputError
 
 Force = Annotated[
-    bool, Option("--force", help="Let --out replace a file of another kind than it writes.")
+    bool, Option("--force", help="Replace a file of another kind than the one written.")
 ]
 
 

@@ -1,4 +1,4 @@
-"""The commands that judge or convert a saved model: `score`, `show`, `report` and `export`."""
+"""The commands that judge or convert a saved model: `score`, `show` and `export`."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ from jaxsid.cli.options import (
     parse_horizon,
     reads_files,
 )
-from jaxsid.cli.overwriting import C_CODE, CASADI, REPORT, Force, check_output
+from jaxsid.cli.overwriting import C_CODE, CASADI, Force, check_output
 from jaxsid.core.errors import InputError
 
 
@@ -51,28 +51,6 @@ def score(
 def show(model: ModelFile, member: Member = None) -> None:
     """Print a saved set, and its best model with the equation if it has one."""
     describe(load_model(model, member))
-
-
-@reads_files
-def report(
-    model: ModelFile,
-    files: Files,
-    *,
-    out: Annotated[Path, Option(metavar="HTML", help="Where to write the page.")],
-    force: Force = False,
-    horizon: Annotated[
-        str | None, Option(metavar="free|K", help="Default: the one that the set was chosen at.")
-    ] = None,
-    warmup: Warmup = None,
-    member: Member = None,
-    reading: Reading,
-) -> None:
-    """Write one self-contained page that judges a model on records."""
-    steps = None if horizon is None else parse_horizon(horizon)
-    check_output(out, REPORT, [model, *files], force)
-    saved = load_model(model, member)
-    jaxsid.write_report(saved, reading.read(files, like=saved), out, horizon=steps, warmup=warmup)
-    terminal.note(f"Wrote {out}.")
 
 
 def export(

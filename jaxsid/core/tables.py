@@ -22,14 +22,17 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def _textual(self) -> list[bool]:
+        return [isinstance(cell, str) for cell in (self.rows or [self.headings])[0]]
+
     def __repr__(self) -> str:
         cells = [list(self.headings), *([_text(cell) for cell in row] for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        textual = [isinstance(cell, str) for cell in (self.rows or [self.headings])[0]]
         lines = [
             "  ".join(
                 cell.ljust(width) if left else cell.rjust(width)
-                for cell, width, left in zip(row, widths, textual, strict=True)
+                for cell, width, left in zip(row, widths, self._textual, strict=True)
             ).rstrip()
             for row in cells
         ]
@@ -37,13 +40,18 @@ class Table:
 
     def _repr_html_(self) -> str:
         def row(cells: Sequence[Any], tag: str) -> str:
-            inner = "".join(f"<{tag}>{html.escape(_text(cell))}</{tag}>" for cell in cells)
+            # A notebook sets every cell to the right, sentences included.
+            inner = "".join(
+                f'<{tag} style="text-align: {"left" if left else "right"}">'
+                f"{html.escape(_text(cell))}</{tag}>"
+                for cell, left in zip(cells, self._textual, strict=True)
+            )
             return f"<tr>{inner}</tr>"
 
         # The classes keep a notebook from reading dollar signs in names as mathematics.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><table>'
-            f"<caption>{html.escape(self.caption)}</caption>"
+            f"<caption style='text-align: left'>{html.escape(self.caption)}</caption>"
             f"<thead>{row(self.headings, 'th')}</thead>"
             f"<tbody>{''.join(row(cells, 'td') for cells in self.rows)}</tbody></table>"
             f"{''.join(f'<p>{html.escape(note)}</p>' for note in self.notes)}</div>"

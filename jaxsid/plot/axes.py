@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from jaxsid.core.errors import InputError
 
 MEASURED, MODEL, WARNING, GUIDE = "#444444", "#0072b2", "#d55e00", "#999999"
+FAULT = "#a23b8c"
 # Channel names are text, never mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 

@@ -262,6 +262,10 @@ def clock_of(column: Column, table: Table, dayfirst: bool | None) -> Clock:
     return Clock(column, values.index, times * unit, origin=first * round(unit * 1e9))
 
 
+def states_unit(column: Column) -> bool:
+    return _unit(column) in SECONDS_IN
+
+
 def _unit(column: Column) -> str:
     """The unit below the heading, in its brackets, or at its end, as in `timestamp_ms`."""
     ending = re.sub(r"^.*( |time|stamp|elapsed)", "", _key(_own_name(column)))

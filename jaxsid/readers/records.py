@@ -106,7 +106,8 @@ def _starts(found: Sequence[Clock], leads: Sequence[float]) -> Starts | None:
     stamps = [c.origin / 1e9 + float(np.fmin.reduce(c.times, initial=np.inf)) for c in found]
     if not leads or not stamps or found[0].kind in ("count", "time of day"):
         return None
-    return Starts(tuple(min(stamps) + lead for lead in leads), found[0].kind)
+    unit = "s" * (found[0].kind != "elapsed" or clocks.states_unit(found[0].column))
+    return Starts(tuple(min(stamps) + lead for lead in leads), found[0].kind, unit)
 
 
 def _logged(log: Log, column: Column) -> Log:

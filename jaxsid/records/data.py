@@ -23,10 +23,14 @@ class Record(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """When each record began, by its file's clock. Dates count in seconds from 1970."""
+    """When each record began, by its file's clock. Dates count in seconds from 1970.
+
+    `unit` is "s", or empty where the file does not show what its times are in.
+    """
 
     times: tuple[float, ...]
     kind: Literal["elapsed", "wall", "universal"] = "elapsed"
+    unit: str = ""
 
 
 @dataclass(frozen=True)
@@ -270,7 +274,7 @@ class Data:
             channels = replace(merged.channels, sample_time=sample_time)
             ours, theirs = merged.starts, other.starts
             merged = merged.with_records(merged.records + other.records, channels, times)
-            if ours and theirs and ours.kind == theirs.kind:
+            if ours and theirs and ours[1:] == theirs[1:]:
                 merged.starts = ours._replace(times=ours.times + theirs.times)
         return merged
 

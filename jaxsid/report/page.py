@@ -1,202 +1,235 @@
 """One self-contained HTML page about a model, for a reader who has no Python."""
 
-import base64
 import contextlib
-import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from html import escape
+from importlib.resources import files
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
+import numpy as np
 
 from jaxsid import plot
 from jaxsid.analysis.equations import equation
-from jaxsid.analysis.linearisation import linearise
-from jaxsid.analysis.spectra.estimate import frequency_estimate
-from jaxsid.analysis.verdict import LEVEL, Verdict, judge
+from jaxsid.analysis.parameters import parameters
+from jaxsid.analysis.words import in_words
 from jaxsid.core.atomic import StrPath, check_writable, write_atomically
 from jaxsid.core.errors import DataWarning, DivergenceWarning, InputError
+from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.ensemble import as_model
+from jaxsid.model.covariance import has_covariance
 from jaxsid.model.pareto import ParetoSet
-from jaxsid.model.rollout import Horizon, check_horizon
-from jaxsid.plot.axes import figure_size
-from jaxsid.plot.judgement import residual_grid
-from jaxsid.records.data import Data, with_channels
+from jaxsid.model.rollout import Horizon, horizon_name
+from jaxsid.plot.axes import FAULT, GUIDE, MODEL, WARNING, label
+from jaxsid.records.data import Data
+from jaxsid.report import responses
+from jaxsid.report.gains import LEVEL
+from jaxsid.report.markup import group, new_axes, picture, table_of, tag
+from jaxsid.report.review import Review
+from jaxsid.report.verdict import Verdict, judge
+from jaxsid.report.wording import number, some
 
-_MOST_PANELS, _MOST_PROPAGATED = 18, 60
-_CLOSE_UP_ROWS, _ESTIMATE_ROWS = 400, 8192
+_MOST_TESTS, _MOST_STRIPS, _MOST_CLOSE_UPS, _CLOSE_UP_ROWS = 6, 24, 4, 300
+_SIGNS = {"good": "✓", "fair": "!", "poor": "✗", "note": "·"}
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<style>
-body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
-       max-width: 56rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
-h1 { font-size: 1.5rem; } h2 { font-size: 1.2rem; margin-top: 2rem; }
-.verdict { border-left: .4rem solid; padding: .1rem 1.2rem; }
-.verdict h2 { margin-top: 1rem; }
-.good { border-color: #1a7f37; background: #eefaf0; }
-.fair { border-color: #bf8700; background: #fff8e1; }
-.poor { border-color: #cf222e; background: #fff0f0; }
-img { width: 100%; } div { overflow-x: auto; }
-table { border-collapse: collapse; margin: 1rem 0; font-size: .9rem; }
-caption { text-align: left; color: #555; }
-th, td { text-align: left; padding: .2rem 1rem .2rem 0; border-bottom: 1px solid #ddd; }
-pre { white-space: pre-wrap; background: #f5f5f5; padding: 1rem; }
-</style>"""
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""
 
 
 def write_report(
-    model: Any, data: Data, path: StrPath, horizon: Horizon | None = None, warmup: int | None = None
-) -> None:
+    model: Any,
+    data: Data,
+    path: StrPath,
+    horizon: Horizon | None = None,
+    warmup: int | None = None,
+    *,
+    repair: bool = True,
+    direct: bool | None = None,
+) -> Verdict:
     """Write the verdict on a model or a Pareto set's best, and the evidence for it, to `path`.
 
     It is judged at `horizon`: by default a set's own, else free run. Without inputs, one step
-    takes the place of that free run.
+    takes the place of that free run. `repair` and `direct` are as in `diagnose`. The verdict is
+    also returned, with its `grade` ("good", "fair" or "poor"), `headline` and `checks`.
     """
     check_writable(path)
-    front, model = model, as_model(model)
-    data = with_channels(data, model.channels)
-    if horizon is None:
-        horizon = front.horizon if isinstance(front, ParetoSet) else "free"
-        if horizon == "free" and not model.inputs:
-            horizon = 1
     with warnings.catch_warnings():
         # The page tells of divergence and extrapolation, and the browser supplies the glyphs.
         warnings.simplefilter("ignore", DivergenceWarning)
         warnings.simplefilter("ignore", DataWarning)
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        verdict = judge(model, data, check_horizon(horizon), warmup)
-        title = f"Model of {', '.join(model.outputs)}"
+        review = Review.of(model, data, horizon, warmup, repair=repair, direct=direct)
+        verdict, model = judge(review), review.model
+        title, style = f"Model of {some(model.outputs)}", files(__package__) / "style.css"
         parts = [
-            *(_HEAD, _tag("title", title), "</head><body>", _tag("h1", title)),
+            *(_HEAD, tag("title", title), f"<style>{style.read_text()}</style></head><body>"),
+            *(tag("h1", title), tag("p", _introduction(review))),
             *_verdict(verdict),
-            *(_front(front) if isinstance(front, ParetoSet) else ()),
-            *_fit(model, data, verdict),
-            *_residuals(verdict),
-            *(_behaviour(model, data) if model.inputs else ()),
+            *_fit(review),
+            *(responses.sections(review) if model.inputs else ()),
+            *_diagnosis(review),
+            *_errors(review),
+            *(_front(review.front) if review.front else ()),
             *_description(model),
             "</body></html>\n",
         ]
     with write_atomically(path) as file:
         file.write("\n".join(parts).encode())
+    return verdict
+
+
+def _introduction(review: Review) -> str:
+    words, count = in_words(review.model), len(review.data.records)
+    return (
+        f"This is {words}. It is judged here on {len(review.data):,} samples in {count:,} "
+        f"record{'s' * (count > 1)}."
+    )
 
 
 def _verdict(verdict: Verdict) -> Iterator[str]:
-    yield f'<section class="verdict {verdict.grade}">{_tag("h2", verdict.headline)}<ul>'
-    yield from (_tag("li", finding) for finding in verdict.findings)
-    yield "</ul></section>"
+    yield f'<section class="verdict {verdict.grade}">{tag("h2", verdict.headline)}<dl>'
+    for topic, grade, text, _ in verdict.checks:
+        yield f'<dt class="{grade}"><span>{_SIGNS[grade]}</span>{topic}</dt>{tag("dd", text)}'
+    yield "</dl></section>"
+
+
+def _fit(review: Review) -> Iterator[str]:
+    data, judged = review.given, review.scores[0]
+    yield tag("h2", "Fit")
+    yield _scores(review)
+    yield from _strips(review, data)
+    rows = judged.warmup + _CLOSE_UP_ROWS
+    if _is_crowded(review.data) and len(data.inputs + data.outputs) <= _MOST_CLOSE_UPS:
+        opening = data[:rows]
+        times = opening.times and opening.times[:1]
+        first = opening.with_records(opening.records[:1], times=times)
+        first.starts = opening.starts and opening.starts._replace(times=opening.starts.times[:1])
+        # The opening rows may hold nothing to predict, and then there is no close-up.
+        with contextlib.suppress(InputError):
+            yield tag("h3", f"The first {len(first)} samples") + "".join(_strips(review, first))
+
+
+def _is_crowded(data: Data) -> bool:
+    """Whether an output turns so often that a picture of all of it is a blur."""
+    y = np.vstack([record.y for record in data.records])
+    apart = len(y) // 200
+    if len(y) <= 3 * _CLOSE_UP_ROWS:
+        return False
+    changes = np.nansum((y[apart:] - y[:-apart]) ** 2, axis=0)
+    return bool((changes > 0.5 * np.nansum((y - np.nanmean(y, axis=0)) ** 2, axis=0)).any())
+
+
+def _scores(review: Review) -> str:
+    model, judged, rival = review.model, review.scores[0], review.rival
+    columns = {"fit %": judged.fit.round(1), "error": judged.rmse}
+    columns |= {"linear model": rival.rmse} if rival else {}
+    columns |= {"noise floor": review.floor}
+    columns |= {horizon_name(other.horizon): other.rmse for other in review.scores[1:]}
+    rows = [
+        (model.channels.label(name), *(number(v) if np.isfinite(v) else "—" for v in values))
+        for name, *values in zip(model.outputs, *columns.values(), strict=True)
+    ]
+    note = (
+        f"The error is the RMSE in {judged.caption}, in the output's unit. The columns after it "
+        "are errors too. A fit of 100% is perfect, and 0% is no better than the mean."
+    )
+    return table_of(Table(("output", *columns), rows)) + tag("p", note)
+
+
+def _strips(review: Review, data: Data) -> Iterator[str]:
+    model, judged = review.model, review.scores[0]
+    inputs = len(model.outputs + model.inputs) <= _MOST_STRIPS
+    names = model.outputs + model.inputs * inputs
+    faults = [
+        replace(fault, end=min(fault.end, len(data.records[fault.record].y)))
+        for fault in (review.diagnosis.faults if review.diagnosis else ())
+        if fault.record < len(data.records) and fault.first < len(data.records[fault.record].y)
+    ]
+    panels = new_axes(len(names))[:, 0]
+    plot.fit(model, data, judged.horizon, judged.warmup, LEVEL, panels, inputs, faults)
+    drawn = {name for axes in panels for name in axes.get_legend_handles_labels()[1]}
+    key = {
+        "measured": ("━", GUIDE),
+        horizon_name(judged.horizon): ("━", MODEL),
+        f"{100 * LEVEL:g}% interval": ("▇", f"{MODEL}44"),
+        "outside training range": ("|", WARNING),
+        "bad sample": ("×", FAULT),
+    }
+    yield group(
+        "key",
+        (
+            f'<span><span style="color: {colour}">{sign}</span> {escape(name)}</span> '
+            for name, (sign, colour) in key.items()
+            if name in drawn
+        ),
+    )
+    strips = []
+    for name, axes in list(zip(names, panels, strict=True))[:_MOST_STRIPS]:
+        label(axes, axes.get_xlabel())
+        kind, height = ("Output", 1.5) if name in model.outputs else ("Input", 0.7)
+        strips.append(picture(axes, f"{kind}: {model.channels.label(name)}", height, wide=True))
+    yield group("strips", strips)
+
+
+def _diagnosis(review: Review) -> Iterator[str]:
+    if review.diagnosis:
+        yield tag("h2", "What the records show")
+        rows = review.diagnosis.table().rows
+        yield f"<dl>{''.join(tag('dt', t.capitalize()) + tag('dd', text) for t, text in rows)}</dl>"
+
+
+def _errors(review: Review) -> Iterator[str]:
+    model = review.model
+    yield tag("h2", "Errors")
+    yield tag("p", "The RMSE as the model must look further ahead. Free run is dashed.")
+    panels = new_axes(len(model.outputs))[:, 0]
+    plot.horizons(model, review.sample, warmup=review.scores[0].warmup, ax=panels)
+    tiles = []
+    for name, axes in list(zip(model.outputs, panels, strict=True))[:_MOST_STRIPS]:
+        label(axes, "samples ahead")
+        tiles.append(picture(axes, model.channels.label(name), 1.2))
+    yield group("tiles", tiles)
+    if not (residuals := review.residuals):
+        return
+    tests = sorted(residuals.tests, key=lambda t: -abs(t.values[t.worst]) / t.limit[t.worst])
+    failed, shown = sum(not test.passed for test in tests), tuple(tests[:_MOST_TESTS])
+    yield tag(
+        "p",
+        "A residual e is a one-step error, and u is an input. If the model has caught all that "
+        "can be predicted, e correlates with nothing, and the bars stay between the dashed lines. "
+        "Bars at negative lags show feedback in the experiment, and do not count. "
+        f"Of {len(tests)} tests, {failed or 'none'} fail{'s' * (failed < 2)}. The worst come first"
+        + f", and {len(shown)} are drawn" * (len(shown) < len(tests))
+        + ".",
+    )
+    panels = plot.residuals(replace(residuals, tests=shown), ax=new_axes(len(shown))[:, 0])
+    captions = [
+        f"{_SIGNS['good' if test.passed else 'poor']} {test.name}: "
+        + " and ".join(filter(None, (test.output, test.input)))
+        for test in shown
+    ]
+    yield group("tiles", (picture(*own, 1.2) for own in zip(panels, captions, strict=True)))
 
 
 def _front(front: ParetoSet) -> Iterator[str]:
-    yield _tag("h2", "Size against accuracy")
-    yield _tag("p", "The models that the search kept. The rest of this page is about the best.")
-    yield _picture(partial(plot.pareto, front), "Held-out error against size")
-    yield front._repr_html_()
-
-
-def _fit(model: AbstractModel, data: Data, verdict: Verdict) -> Iterator[str]:
-    judged, outputs = verdict.scores[0], len(model.outputs)
-    draw = partial(plot.fit, model, horizon=judged.horizon, warmup=judged.warmup, level=LEVEL)
-    count = len(data.records)
-    yield _tag("h2", "Fit")
-    yield _tag(
-        "p",
-        f"On {len(data):,} samples in {count} record{'s' * (count > 1)}. A fit of 100% is perfect, "
-        "and 0% is no better than the mean. RMSE is the typical error, in the output's own unit.",
-    )
-    yield _picture(partial(draw, data), "Measured and predicted outputs", outputs)
-    rows = judged.warmup + _CLOSE_UP_ROWS
-    if len(data) > 4 * rows:
-        # The opening rows may hold nothing to predict, and then there is no close-up.
-        with contextlib.suppress(InputError):
-            opening = data.with_records(data.records[:1])[:rows]
-            close_up = _picture(partial(draw, opening), "The opening samples", outputs)
-            yield _tag("p", f"The first {len(opening)} samples, close up:") + close_up
-    yield from (result._repr_html_() for result in verdict.scores)
-    yield _tag("p", "How the error grows when the model must look further ahead:")
-    draw = partial(plot.horizons, model, data, warmup=judged.warmup)
-    yield _picture(draw, "Error against horizon", outputs)
-
-
-def _residuals(verdict: Verdict) -> Iterator[str]:
-    if verdict.residuals is None:
-        return
-    tests = verdict.residuals.tests
-    yield _tag("h2", "Residuals")
-    yield _tag(
-        "p",
-        "A residual is a one-step error. If the model has caught all that can be predicted, its "
-        "residuals correlate with nothing, and the bars stay between the dashed lines. Bars at "
-        "negative lags show feedback in the experiment and do not count against the model.",
-    )
-    if len(tests) > _MOST_PANELS:
-        yield _tag("p", f"{_MOST_PANELS} of the {len(tests)} tests are drawn, failures first.")
-        tests = tuple(sorted(tests, key=lambda test: test.passed)[:_MOST_PANELS])
-    draw = partial(plot.residuals, replace(verdict.residuals, tests=tests))
-    yield _picture(draw, "Residual correlations", *residual_grid(len(tests)))
-    yield verdict.residuals._repr_html_()
-
-
-def _behaviour(model: AbstractModel, data: Data) -> Iterator[str]:
-    outputs, inputs = len(model.outputs), len(model.inputs)
-    yield _tag("h2", "Behaviour near rest")
-    try:
-        linear = linearise(model)
-    except InputError:
-        yield _tag("p", "No point of rest was found at the middle of the training ranges.")
-        return
-    yield linear._repr_html_()
-    if outputs * inputs <= _MOST_PANELS and inputs <= 4:
-        # An interval linearises the model again for each of its parameters.
-        level = LEVEL if model.parameter_count <= _MOST_PROPAGATED else None
-        yield _tag(
-            "p",
-            "The response to small changes about that point, scaled to a step of 1. "
-            f"Any shading is the model's {LEVEL:.0%} interval.",
-        )
-        yield _picture(partial(plot.step, linear, level=level), "Step responses", outputs, inputs)
-        draw = partial(plot.frequency, linear, level=level)
-        # The records may be too short to show a response by themselves.
-        with contextlib.suppress(InputError):
-            draw = partial(
-                draw, estimate=frequency_estimate(data[: _ESTIMATE_ROWS // len(data.records)])
-            )
-            yield _tag(
-                "p",
-                "The response to sines. The dots are what the records show with no model, where "
-                "they show anything. For a nonlinear plant they are an average over the records.",
-            )
-        yield _picture(draw, "Frequency responses", 2 * outputs, inputs)
-        yield _tag("p", "Where the model comes to rest, with any other inputs at mid-range:")
-        for name in model.inputs:
-            yield _picture(partial(plot.static_curve, model, name), "Static curve", outputs)
+    yield tag("h2", "Size against accuracy")
+    yield tag("p", "The models that the search kept. This page is about the best, which is ringed.")
+    axes = plot.pareto(front, ax=new_axes(1)[0, 0])
+    label(axes, axes.get_xlabel())
+    yield group("tiles", [picture(axes, "Held-out error")])
+    yield replace(front.abridged(), caption="")._repr_html_()
 
 
 def _description(model: AbstractModel) -> Iterator[str]:
-    yield _tag("h2", "The model")
-    yield model._repr_html_()
+    yield tag("h2", "The model")
+    summary = model.summary()
+    # A process model's standard errors stand above, as intervals.
+    yield replace(summary, rows=[row for row in summary.rows if row[0]])._repr_html_()
+    if model.family in ("ode", "transfer") and has_covariance(model):
+        yield parameters(model)._repr_html_()
     # Only ARX and polynomial models have an equation short enough to read.
     with contextlib.suppress(InputError):
-        yield _tag("pre", equation(model))
-
-
-def _picture(draw: Callable[..., Any], description: str, rows: int = 1, columns: int = 1) -> str:
-    figure = Figure(figure_size(rows, columns), layout="constrained")
-    draw(ax=figure.subplots(rows, columns))
-    svg = io.BytesIO()
-    # Text stays text, in any script, and a fixed salt makes the same page each time.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxsid"}):
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    source = base64.b64encode(svg.getvalue()).decode()
-    return f'<img alt="{description}" src="data:image/svg+xml;base64,{source}">'
-
-
-def _tag(name: str, text: str) -> str:
-    return f"<{name}>{escape(text)}</{name}>"
+        yield tag("pre", equation(model))

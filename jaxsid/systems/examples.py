@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import host_generator
-from jaxsid.records.data import Data
+from jaxsid.records.data import Data, Starts
 from jaxsid.systems import plants
 from jaxsid.systems.papers import KONDO_NOISE, check_noise, chong_plant, kondo_records
 from jaxsid.systems.plants import filtered, lag, resonant, run
@@ -106,6 +106,25 @@ def _mimo(draws: Draws, noise: float) -> Data:
     )
 
 
+def _heater(draws: Draws, noise: float) -> Data:
+    """A gain of 0.8, lags of 60 s and 15 s, and a dead time of 20 s."""
+    holds = draws.generator.integers(70, 130, draws.samples // 70 + 1)
+    levels = (-1) ** np.arange(len(holds)) * draws.generator.integers(4, 9, len(holds))
+    u = np.r_[np.zeros(40), np.repeat(levels, holds)][: draws.samples]
+    slow, fast = lag(u, np.exp(-5 / 60), 5), lag(u, np.exp(-5 / 15), 5)
+    drift = filtered([np.sqrt(1 - 0.995**2)], [1, -0.995], draws.white())
+    data = Data(
+        u=45 + u,
+        y=70 + 0.8 * (4 * slow - fast) / 3 + 4 * noise * (draws.white() + 4 * drift),
+        inputs=["valve"],
+        outputs=["temperature"],
+        units={"valve": "%", "temperature": "°C"},
+        sample_time=5.0,
+    )
+    data.starts = Starts((0.0,), unit="s")
+    return data
+
+
 def _irrelevant_input(draws: Draws, noise: float) -> Data:
     u = np.stack([draws.steps(), draws.steps()], axis=1)
     return Data(u=u, y=resonant(u[:, 0] + 0.5 * u[:, 0] ** 2) + noise * draws.white())
@@ -178,6 +197,7 @@ EXAMPLES: dict[str, Example] = {
         "the same loop with a moving setpoint", _LOOP_NOISE, partial(_closed_loop, 1.0)
     ),
     "mimo": Example("two coupled outputs and two inputs, in very different units", 0.02, _mimo),
+    "heater": Example("a step test of a steam heater, under a slow disturbance", 0.03, _heater),
     "irrelevant-input": Example(
         "a curved gain on u1, then the linear plant; u2 does nothing", 0.03, _irrelevant_input
     ),

@@ -1,6 +1,8 @@
 import inspect
 import io
 import os
+import re
+import shlex
 import sys
 import warnings
 from pathlib import Path
@@ -61,6 +63,20 @@ def test_no_options_means_identifys_defaults(cli, searches):
     assert "<- best" in printed.out and "y(t) = " in printed.out and os.listdir() == []
 
 
+def test_a_fit_ends_with_its_conclusion_and_a_command_that_works(cli, plant, searches):
+    Path("plant.jaxsid").write_text("from an earlier run")
+    *lines, command = cli("fit", plant.log).out.splitlines()
+    ending = " ".join(lines[-6:])
+    assert "a polynomial in past samples with 5 parameters" in ending
+    assert "free-run fit is 98.0%, where the simplest model's is 80.0%" in ending
+    allowed = float(re.findall(r"Noise allows about ([\d.]+)%", ending)[0])
+    assert allowed == pytest.approx(100 * (1 - 0.01 / plant.data.y.std()), abs=0.3)
+    printed = cli(*shlex.split(command)[1:])
+    assert "Wrote plant.html. The model" in printed.err and "jaxsid report plant-2" in printed.out
+    assert "fitted to these same rows" in Path("plant.html").read_text(encoding="utf-8")
+    assert len(jaxsid.load("plant-2.jaxsid")) == 2
+
+
 def test_every_option_reaches_the_search(cli, searches):
     rows = [f"{t / 2};{t % 3},5;{t % 5};{'n/a' if t == 4 else t % 7}" for t in range(30)]
     for name in ("a.csv", "b.csv", "held.csv"):
@@ -108,7 +124,7 @@ def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "--example narendra"),
+        ("", "--example duffing"),
         ("absent.csv", "absent.csv"),
         ("log.csv --example narendra", "takes the place of files"),
         ("--example none", "narendra"),
@@ -121,6 +137,9 @@ def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
         ("log.csv --validation old", "overwrite the input"),
         ("log.csv --checkpoint log.csv", "overwrite the input"),
         ("log.csv --out new --checkpoint ./new", "different files"),
+        ("log.csv --report log.csv", "overwrite the input"),
+        ("log.csv --report old", "different files"),
+        ("log.csv --out new --report old", "is not a report"),
         ("log.csv --out nowhere/set", "no folder"),
         ("log.csv --family rbf --na 400 --nb 1", "too few rows"),
     ],

@@ -5,9 +5,10 @@ import signal
 import subprocess
 import sys
 import time
-from importlib.metadata import version
 
 import pytest
+
+import jaxsid
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_help_loads_no_numerics(program):
 
 
 def test_version(cli):
-    assert cli("--version").out == f"jaxsid {version('jaxsid')}\n"
+    assert cli("--version").out == f"jaxsid {jaxsid.__version__}\n"
 
 
 def test_programs_are_cached_per_user_or_where_the_user_says(program, plant, tmp_path):

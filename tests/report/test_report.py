@@ -4,11 +4,11 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxsid
 from jaxsid import Data, InputError, write_report
-from jaxsid.analysis.verdict import judge
 from tests.analysis.models import first_order, first_order_record, mimo_model, mimo_record
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -23,7 +23,7 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
         for name, value in attrs:
-            if name in ("src", "href"):
+            if name in ("src", "srcset", "href"):
                 svg = base64.b64decode(
                     value.removeprefix("data:image/svg+xml;base64,"), validate=True
                 )
@@ -43,9 +43,10 @@ def test_a_set_is_reported_verdict_first_with_names_as_text(tmp_path):
     page = Page(tmp_path / "report.html")
     order = [
         "follows these records closely",
-        "Size against",
         "Fit\n",
-        "Residuals",
+        "Gains, lags and dead times",
+        "What the records show",
+        "Size against",
         jaxsid.equation(model),
     ]
     places = [page.text.index(part) for part in order]
@@ -56,7 +57,7 @@ def test_a_set_is_reported_verdict_first_with_names_as_text(tmp_path):
     )
     assert not page.tags & {"script", "b", "link"}
     for (name,) in names.values():
-        assert name in page.text and any(name in picture for picture in page.pictures)
+        assert name in page.text
 
 
 def test_a_long_record_with_no_input_makes_a_small_page(tmp_path):
@@ -86,17 +87,37 @@ def test_an_ensemble_on_several_records_with_gaps(tmp_path):
     model = jaxsid.calibrate(mimo_model("ensemble"), mimo_record(1))
     write_report(model, data, tmp_path / "report.html")
     text = Page(tmp_path / "report.html").text
-    assert "in 2 records" in text and "outside the values" in text and "gain from flow" in text
+    assert "in 2 records" in text and "outside the values" in text and "flow → pressure" in text
 
 
-def test_the_verdict_follows_the_fit_and_admits_what_was_not_tested():
-    data = first_order_record(0.5, 500, 0, noise=0.01)
-    grades = [judge(first_order(0.5, gain), data, "free", None).grade for gain in (1, 0.7, 0.3)]
-    assert grades == ["good", "fair", "poor"]
-    assert "could not be tested" in judge(first_order(0.5), data[:10], "free", None).findings[1]
-    narrow = jaxsid.calibrate(first_order(0.5), data)
-    noisy = first_order_record(0.5, 500, 1)
-    assert "too narrow" in judge(narrow, noisy, "free", None).findings[2]
+def test_inputs_and_bad_samples_are_drawn_on_the_logs_own_clock(tmp_path):
+    model = jaxsid.fit_process(jaxsid.systems.example("heater"))
+    fresh = jaxsid.systems.example("heater", 700, key=1)
+    fresh.y[300] = -9999
+    time = pd.date_range("2024-03-04 23:30", periods=700, freq="5s")
+    log = jaxsid.read(
+        pd.DataFrame({"time": time, "valve": fresh.u, "temperature": fresh.y}), like=model
+    )
+    assert write_report(model, log, tmp_path / "report.html").grade == "good"
+    page, gain = Page(tmp_path / "report.html"), jaxsid.parameters(model)["gain"]
+    assert page.text.index("Output: temperature [°C]") < page.text.index("Input: valve [%]")
+    assert "× bad sample" in page.text and "error code -9999" in page.text
+    assert f"{gain.value:.3g} ±\u00a0{1.645 * gain.error:.2g}" in page.text
+    assert all("00:00" in each and "2024-03-05" in each for each in page.pictures[:4])
+
+
+def test_a_physical_model_on_uneven_samples(tmp_path):
+    time = 500 + np.random.default_rng(0).uniform(0.5, 1.5, 60).cumsum()
+    data = Data(u=np.ones(60), y=1 - np.exp(-(time - time[0]) / 10), time=time)
+    model = jaxsid.ode(
+        data,
+        lambda x, u, p: (u - x) / p["lag"],
+        output=lambda x, u, p: x,
+        state=[0.0],
+        parameters={"lag": 10.0},
+    )
+    assert "a fit of 100.0%" in repr(write_report(model, data, tmp_path / "report.html"))
+    assert "540" in Page(tmp_path / "report.html").pictures[0]
 
 
 def test_a_failure_leaves_the_old_page(tmp_path):

@@ -47,12 +47,16 @@ class FrequencyEstimate:
             omega, response, error, phase, self.coherence[:, outputs], channels, self.notes
         )
 
+    def spread_evenly(self, points: int | None) -> np.ndarray:
+        """The places of at most so many frequencies, evenly on a logarithmic axis."""
+        if not points or points >= len(self.omega):
+            return np.arange(len(self.omega))
+        wanted = np.geomspace(self.omega.min(), self.omega.max(), points)
+        return np.unique(abs(self.omega - wanted[:, None]).argmin(axis=1))
+
     def table(self, points: int | None = None) -> Table:
         """A row per path and frequency, or for only so many `points` of the frequencies."""
-        shown = np.arange(len(self.omega))
-        if points and points < len(shown):
-            wanted = np.geomspace(self.omega.min(), self.omega.max(), points)
-            shown = np.unique(abs(self.omega - wanted[:, None]).argmin(axis=1))
+        shown = self.spread_evenly(points)
         columns = abs(self.response), self.error, np.degrees(self.phase).round(1)
         rows = [
             (

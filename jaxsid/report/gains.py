@@ -1,0 +1,184 @@
+"""Whether records bear out a model's gains, and the test that would where they cannot say.
+
+A good fit does not: drift and feedback can lend a wrong gain a better one than the right gain has.
+So a process model with its own disturbance, which neither misleads, is fitted as a witness.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import ndtri
+
+from jaxsid.diagnose.diagnosis import Diagnosis
+from jaxsid.fit.process import fit_process
+from jaxsid.model.covariance import deviations, standard_errors
+from jaxsid.model.prediction import record_errors
+from jaxsid.model.quantities import ProcessPath
+from jaxsid.model.scaling import Scaling
+from jaxsid.model.single import Model
+from jaxsid.records.data import Data, Record
+
+LEVEL = 0.9
+HALF_WIDTH = float(ndtri((1 + LEVEL) / 2))
+# A gain is known once it is within this share, or its doubt moves the output by so little of the
+# output's spread.
+TOLERANCE, _NEGLIGIBLE = 0.2, 0.1
+# In standard errors. It is high because a plant has many paths, and a witness is a simple model.
+_CONTRADICTION = 3.0
+_FEWEST_STEPS, _MOST_STEPS = 4, 20
+
+Errors = Float[np.ndarray, "rows outputs"]
+Matrix = Float[np.ndarray, "outputs inputs"]
+
+
+class Gain(NamedTuple):
+    """One path: the `modelled` gain, and the `shown` one with its standard `error`.
+
+    They are rates if the path `integrates`. A difference within `tolerance` does not matter.
+    """
+
+    output: int
+    source: int
+    modelled: float
+    shown: float
+    error: float
+    tolerance: float
+    integrates: bool
+    status: Literal["confirmed", "undetermined", "contradicted"]
+
+    @property
+    def is_vague(self) -> bool:
+        """Whether the records rule the model's gain out, and yet do not say what is right."""
+        return self.status == "contradicted" and HALF_WIDTH * self.error > self.tolerance
+
+
+class StepTest(NamedTuple):
+    """So many `steps` of one input, up and down by `size`, each held for `hold` samples."""
+
+    source: int
+    steps: int
+    size: float
+    hold: int
+
+
+def witness_of(data: Data, diagnosis: Diagnosis, **options: Any) -> Model:
+    direct = [diagnosis.delays.get(name) == 0 for name in data.inputs]
+    return fit_process(data, direct=direct, **options)
+
+
+def paths_of(model: Model) -> dict[tuple[int, int], ProcessPath]:
+    places = np.ndindex(len(model.outputs), len(model.inputs))
+    return {(output, source): ProcessPath.of(model, output, source) for output, source in places}
+
+
+def process_gains(model: Model) -> tuple[Matrix, Matrix]:
+    """A process model's gains, which are rates where a path integrates, and their errors."""
+
+    def gains(each: Model) -> np.ndarray:
+        return np.reshape([path.gain for path in paths_of(each).values()], (len(each.outputs), -1))
+
+    usual = model.scaling.y_scale[:, None] / model.scaling.u_scale
+    return gains(model), standard_errors(*deviations(model, gains, usual))
+
+
+def check_gains(
+    modelled: Matrix,
+    own_errors: Matrix,
+    errors: Errors,
+    outdone: Sequence[bool],
+    witness: Model,
+    data: Data,
+    diagnosis: Diagnosis,
+) -> list[Gain]:
+    """Each path's standing. `errors` are the model's in free run, and `own_errors` its gains'.
+
+    `modelled` is NaN where the model has no gain at rest. There, and for outputs on which it has
+    `outdone` the witness, their gains cannot be compared. The model's errors are then added to the
+    witness's own response, and how far they move its gain is how far the model's is off.
+    """
+    paths, (seen, doubt) = paths_of(witness), process_gains(witness)
+    integrates = np.reshape([path.integrates for path in paths.values()], seen.shape)
+    indirect = np.array(outdone)[:, None] | np.isnan(modelled) | integrates
+    # A log that is too short for its plant to settle shows an integrator.
+    unsettled = integrates & ~np.isnan(modelled)
+    modelled = np.where(np.isnan(modelled) | integrates, seen, modelled)
+    missed, size = seen - modelled, abs(seen)
+    if indirect.any():
+        moved, spread = process_gains(_refitted(witness, errors, data, diagnosis))
+        missed, doubt = np.where(indirect, moved - seen, missed), np.where(indirect, spread, doubt)
+    scaling = Scaling.of(data)
+    # A rate has the whole record in which to move its output.
+    longest = max(len(record.y) for record in data.records) * (data.sample_time or 1)
+    duration = np.where(integrates, longest, 1)
+    slight = _NEGLIGIBLE * scaling.y_scale[:, None] / scaling.u_scale / duration
+    tolerance = np.maximum(TOLERANCE * size, slight)
+    known = (HALF_WIDTH * doubt <= tolerance) & (abs(missed) <= tolerance) & ~unsettled
+    status = np.where(known | (HALF_WIDTH * own_errors <= tolerance), "confirmed", "undetermined")
+    wrong = abs(missed) > np.maximum(_CONTRADICTION * doubt, tolerance)
+    status = np.where(wrong, "contradicted", status)
+    columns = modelled, modelled + missed, doubt, tolerance, integrates, status
+    return [Gain(*path, *(column[path].item() for column in columns)) for path in paths]
+
+
+def _refitted(witness: Model, errors: Errors, data: Data, diagnosis: Diagnosis) -> Model:
+    measured = np.vstack([record.y for record in data.records])
+    response = measured + record_errors(witness.undisturbed(), data, "free", witness.warmup)
+    ends = np.cumsum([len(record.y) for record in data.records])[:-1]
+    parts = zip(data.records, np.split(response - errors, ends), strict=True)
+    mixed = data.with_records([Record(own.u, y) for own, y in parts])
+    kinds = {
+        (data.inputs[source], data.outputs[output]): {"integrator": path.integrates}
+        for (output, source), path in paths_of(witness).items()
+    }
+    return witness_of(mixed, diagnosis, paths=kinds)
+
+
+def step_tests(gains: Sequence[Gain], witness: Model, errors: Errors, data: Data) -> list[StepTest]:
+    """For each input with a gain in doubt, steps that would bring that within its tolerance.
+
+    One step misreads a gain by as much as the disturbance moves while it is held, which the
+    witness's `errors` show. The steps span what the input spans in the log, unless too many of
+    those would be needed.
+    """
+    paths, tick, tests = paths_of(witness), data.sample_time or 1, []
+    u = np.vstack([record.u for record in data.records])
+    vague = [gain for gain in gains if gain.status == "undetermined" or gain.is_vague]
+    for source in sorted({gain.source for gain in vague}):
+        own = [gain for gain in vague if gain.source == source]
+        # A path that the log does not show is taken to be as slow as the output's slowest.
+        known = [p for (y, _), p in paths.items() if p.gain and y in (g.output for g in own)]
+        settling = max((p.dead_time + 5 * _slowest(p) for p in known), default=len(u) * tick / 8)
+        hold = int(np.clip(math.ceil(settling / tick), 10, 10 * len(u)))
+        needed = max(
+            HALF_WIDTH
+            * _wander(errors[:, gain.output], hold)
+            / (gain.tolerance * (hold * tick if gain.integrates else 1))
+            for gain in own
+        )
+        size = max(np.nanmax(u[:, source]) - np.nanmin(u[:, source]), needed / _MOST_STEPS**0.5)
+        if size > 0:
+            steps = max(2 * math.ceil((needed / size) ** 2 / 2 - 1e-9), _FEWEST_STEPS)
+            tests.append(StepTest(source, steps, float(size), hold))
+    return tests
+
+
+def _slowest(path: ProcessPath) -> float:
+    """The time constant of the slowest decay."""
+    return 2 * path.lag * path.ratio if path.ratio > 0.25 else path.lag
+
+
+def _wander(errors: Float[np.ndarray, " rows"], hold: int) -> float:
+    """The RMS change over `hold` rows, between means over a quarter of that."""
+    present = np.isfinite(errors)
+    sums, counts = (np.r_[0, np.cumsum(each)] for each in (np.where(present, errors, 0), present))
+    apart = max(min(hold, len(errors) // 3), 1)
+    width = max(apart // 4, 1)
+    with np.errstate(invalid="ignore"):
+        means = (sums[width:] - sums[:-width]) / (counts[width:] - counts[:-width])
+    changes = means[apart:] - means[:-apart]
+    changes = changes[~np.isnan(changes)]
+    # Beyond what the log can show, the disturbance is taken for a random walk.
+    return float(np.sqrt(changes @ changes / max(len(changes), 1) * hold / apart))

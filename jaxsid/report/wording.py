@@ -1,0 +1,45 @@
+"""Numbers, times and lists as a report writes them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxsid.records.data import Channels, Data
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Rounded, and without an exponent unless it is very large or small."""
+    return f"{float(f'{value:.{digits}g}') + 0:g}".replace("-", "−")
+
+
+def quantity(value: float, channels: Channels, name: str, digits: int = 3) -> str:
+    return f"{number(value, digits)} {channels.units.get(name, '')}".rstrip()
+
+
+def with_interval(value: float, half_width: float) -> str:
+    if half_width == np.inf:
+        return f"{number(value)} (not determined)"
+    return f"{number(value)} ±\u00a0{number(half_width, 2)}" if half_width else number(value)
+
+
+def time_unit(data: Data) -> str:
+    """Empty where the records have a sample time, but do not say in what."""
+    return (
+        (data.starts.unit if data.starts else "") if data.sample_time or data.uneven else "samples"
+    )
+
+
+def duration(samples: int, data: Data) -> str:
+    time, unit = samples * (data.sample_time or 1), time_unit(data)
+    if not unit:
+        return f"{number(time, 2)} on the records' clock"
+    for name, seconds in (("days", 86400), ("h", 3600), ("min", 60)):
+        if unit == "s" and time >= 2 * seconds:
+            return f"{number(time / seconds, 2)} {name}"
+    return f"{number(time, 2)} {unit}"
+
+
+def some(items: Sequence[str], most: int = 6, comma: str = ", ", last: str = " and ") -> str:
+    """A list in a sentence, cut to its first few."""
+    shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most else list(items)
+    return last.join(filter(None, [comma.join(shown[:-1]), shown[-1]]))
