@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 import types
 from itertools import pairwise
@@ -35,6 +36,7 @@ def commands(block):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setenv("MPLBACKEND", "agg")
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, module.__name__, module)

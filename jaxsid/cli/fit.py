@@ -49,7 +49,7 @@ def fit(
     ] = None,
     *,
     example: Annotated[
-        str | None, Option(metavar="NAME", help="Fit a simulated plant, such as duffing.")
+        str | None, Option(metavar="NAME", help="Fit a simulated plant, such as dead-time.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the set.")] = None,
     report: Annotated[
@@ -147,7 +147,7 @@ def _check_outputs(
 
 def _records(files: list[Path] | None, example: str | None, reading: Reading) -> Any:
     if example is None and not files:
-        raise InputError("give a file of measurements, or try --example duffing")
+        raise InputError("give a file of measurements, or try --example dead-time")
     if example is None:
         return reading.read(files)
     if files or reading != Reading():

@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import LogLocator
 
 from jaxsid import plot
 from jaxsid.analysis.equations import equation
@@ -219,6 +220,8 @@ def _front(front: ParetoSet) -> Iterator[str]:
     yield tag("p", "The models that the search kept. This page is about the best, which is ringed.")
     axes = plot.pareto(front, ax=new_axes(1)[0, 0])
     label(axes, axes.get_xlabel())
+    if axes.get_xscale() == "log":
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     yield group("tiles", [picture(axes, "Held-out error")])
     yield replace(front.abridged(), caption="")._repr_html_()
 

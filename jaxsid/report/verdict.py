@@ -1,5 +1,6 @@
 """What a review adds up to, in plain words. The verdict is no better than its worst check."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -40,7 +41,13 @@ class Verdict(NamedTuple):
         return Table(("check", "grade", ""), [check[:3] for check in self.checks], self.headline)
 
     def __repr__(self) -> str:
-        return repr(self.table())
+        lines = [
+            textwrap.fill(
+                text, 100, initial_indent=f"{topic:14}{grade}  ", subsequent_indent=" " * 20
+            )
+            for topic, grade, text, _ in self.checks
+        ]
+        return "\n".join([self.headline, *lines])
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
@@ -176,7 +183,7 @@ def _linear(review: Review) -> Check | None:
     if any(rival.loses):
         better = some([y for y, won in zip(model.outputs, rival.loses, strict=True) if won])
         return Check("Linear model", "good", f"{text}. This one knows more of {better}.")
-    return Check("Linear model", "good", f"{text}. Neither is clearly the better.")
+    return Check("Linear model", "good", f"{text}. Any difference may be luck or drift.")
 
 
 def _floor(review: Review) -> Check | None:

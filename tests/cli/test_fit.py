@@ -124,7 +124,7 @@ def test_a_terminal_gets_a_bar(cli, searches, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "--example duffing"),
+        ("", "--example dead-time"),
         ("absent.csv", "absent.csv"),
         ("log.csv --example narendra", "takes the place of files"),
         ("--example none", "narendra"),
