@@ -3,6 +3,7 @@
 # Each name, and the module of `jaxsid.fit` whose `FAMILIES` it stands for.
 FAMILIES = {
     "process": "process.family",
+    "transfer": "transfer.family",
     "arx": "arx",
     "polynomial": "polynomial",
     "rbf": "rbf.greedy",

@@ -11,6 +11,7 @@ from jaxsid.core.errors import DataWarning, InputError
 from jaxsid.core.precision import array_module
 from jaxsid.diagnose.faults import check_values
 from jaxsid.diagnose.redundancy import uninformative_inputs
+from jaxsid.fit.scope import Scope
 from jaxsid.model.covariance import numbers, with_covariance
 from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.info import Info
@@ -24,6 +25,8 @@ from jaxsid.solvers.standard_errors import Uncertainty
 
 _WARMUP_SAMPLES = 3
 _NUDGE = 1e-7
+# From the fit of all rows, a fold's is a step or two away.
+_FOLD_STEPS, _FINAL_STEPS = 2, 5
 
 
 def check_records(data: Data) -> None:
@@ -33,6 +36,12 @@ def check_records(data: Data) -> None:
     check_values(data)
     for problem in uninformative_inputs(data).values():
         warnings.warn(problem, DataWarning, stacklevel=3)
+
+
+def refit_steps(data: Data, scope: Scope) -> tuple[int, bool]:
+    """The steps that a search's refit takes on these records, and whether it is the final one."""
+    final = len(data) >= min(len(scope.data), scope.effort.refit_rows / 2)
+    return _FINAL_STEPS if final else _FOLD_STEPS, final
 
 
 def assembled(

@@ -76,6 +76,12 @@ def minimise(
     return estimate
 
 
+def with_noise_fitted(estimate: Estimate, target: float) -> Estimate:
+    """A brief fit with the paths held, which shows whether new noise is worth a whole one."""
+    own = [key for key in estimate.values if key[0] in ("ar", "ma", "level", "slope")]
+    return minimise(estimate, 0.3, target + 2, own, patience=1)
+
+
 @np.errstate(all="ignore")
 def polished(estimate: Estimate, tolerance: float, iterations: int = ITERATIONS) -> Estimate:
     """The estimate with all that the paths can fit integrated out, not only the level."""

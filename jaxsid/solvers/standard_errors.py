@@ -14,6 +14,8 @@ from jaxsid.solvers.filters import Signal, Signals
 # information has none.
 _FELT = _BLIND = 1e-9
 _SCALE_RATIO = 3.0
+# Errors take the structure as known. On simulated logs, choosing it makes misses this much larger.
+_CHOICE = 1.1
 _COLOUR_ORDERS = 1, 2, 4, 8, 16, 32, 64
 
 Factor = Float[np.ndarray, "directions values"]
@@ -43,6 +45,11 @@ def uncertainty(estimate: Estimate, trust_noise: bool) -> Uncertainty:
         factor = np.linalg.qr(coloured(basis, colour).T, "r") @ factor
     spare = max(estimate.freedom - estimate.states, 1)
     return Uncertainty(factor * math.sqrt(estimate.variance * estimate.freedom / spare), blind)
+
+
+def uncertainty_after_choice(estimate: Estimate) -> Uncertainty:
+    factor, blind = uncertainty(estimate, trust_noise=False)
+    return Uncertainty(_CHOICE * factor, blind)
 
 
 def orthonormal(slopes: Signals) -> tuple[Signals, Factor, Factor]:

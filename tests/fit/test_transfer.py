@@ -8,6 +8,9 @@ from scipy.signal import lfilter
 
 import jaxsid
 from jaxsid import Data, InputError, fit_transfer, parameters
+from jaxsid.fit.family import built_in
+from jaxsid.fit.scope import scope_of
+from tests import plants
 
 ROWS = 3000
 B, F, C, D = [0, 0, 1.0, 0.5], [1, -1.5, 0.7], [1, 0.5], [1, -0.9]
@@ -119,3 +122,32 @@ def test_bad_orders_are_named(orders, message):
     u, e = signals()
     with pytest.raises(InputError, match=message):
         fit_transfer(Data(u=u[:50], y=e[:50]), **orders)
+
+
+SECOND_MODES = {"slow tail": ([0.6], [100, 1], 3), "resonance": ([0.4], [6, 0.8, 1], 3)}
+
+
+def log_with(mode, seed):
+    rng = np.random.default_rng(seed)
+    u = plants.moves(rng, 2000, 50)
+    y = plants.respond(u, [1], [24, 11, 1], 3) + plants.drift(rng, 2000, 0.08)
+    y += plants.respond(u, *SECOND_MODES[mode]) if mode else 0
+    return Data(u=u, y=y + 0.02 * rng.normal(size=2000))
+
+
+@pytest.mark.parametrize("mode", SECOND_MODES)
+def test_the_search_adds_the_mode_that_a_process_model_lacks(mode):
+    scope, (family,) = scope_of(log_with(mode, 0), None, "free", None, None), built_in("transfer")
+    (structure,) = family.structures(scope)
+    model = family.start(structure, scope.data, scope)
+    truth = plants.step_response([1], [24, 11, 1], 3, 200)
+    truth += plants.step_response(*SECOND_MODES[mode], 200)
+    step, lower, upper = np.squeeze(jaxsid.linearise(model).step_interval(200, 0.99))
+    assert abs(step - truth).max() < 0.08 and lower[-1] < truth[-1] < upper[-1]
+    assert model.disturbance.kinds[0] in ("ARMA(1,1)", "ARIMA(0,1,1)")
+
+
+def test_a_plant_that_a_process_model_suits_gets_no_transfer_function():
+    (family,) = built_in("transfer")
+    scopes = (scope_of(log_with(None, seed), None, "free", None, None) for seed in range(4))
+    assert not any(family.structures(scope) for scope in scopes)

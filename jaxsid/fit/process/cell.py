@@ -23,13 +23,11 @@ from jaxsid.solvers.process.forms import (
     sources,
     with_path,
 )
-from jaxsid.solvers.standard_errors import Uncertainty, uncertainty
+from jaxsid.solvers.standard_errors import Uncertainty, uncertainty, uncertainty_after_choice
 
 _LEAVES = ("gain", "log_lag", "log_ratio", "zero", "dead_time")
 # Other records may be livelier than those that the model was fitted to.
 _LEAST_SPREAD = 1e-3
-# Errors take the form as known. On simulated logs, choosing it makes the misses this much larger.
-_CHOICE = 1.1
 
 
 def process_of(
@@ -80,15 +78,15 @@ def process_of(
 def _uncertainty(estimate: Estimate, untold: Sequence[Key]) -> Uncertainty:
     """The `untold` values are not identifiable, whatever their slopes say."""
     assert isinstance(estimate.meaning, Paths)
-    factor, blind = uncertainty(estimate, trust_noise=False)
     chosen = any(len(rules.forms) > 1 for rules in estimate.meaning.rules)
+    factor, blind = uncertainty_after_choice(estimate) if chosen else uncertainty(estimate, False)
     # Inputs that are copies of each other could swap their paths.
     allowed = [source for source, rules in enumerate(estimate.meaning.rules) if rules.forms]
     alike = abs(np.atleast_2d(np.corrcoef(estimate.series.moves[[*allowed, -1]]))) > 1 - 1e-12
     copies = [source for source, row in zip(allowed, alike, strict=False) if row.sum() > 1]
     untold = [*untold, *((name, source) for name in NAMES for source in copies)]
     hidden = np.eye(len(estimate.free))[[key in untold for key in estimate.free]]
-    return Uncertainty(factor * (_CHOICE if chosen else 1), np.vstack([blind, hidden]))
+    return Uncertainty(factor, np.vstack([blind, hidden]))
 
 
 def _under_feedback(data: Data, source: int) -> bool:

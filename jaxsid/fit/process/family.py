@@ -5,6 +5,7 @@ import numpy as np
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.fit.family import Family
+from jaxsid.fit.linear_models import refit_steps
 from jaxsid.fit.process.cell import process_of
 from jaxsid.fit.process.options import path_rules
 from jaxsid.fit.scope import Scope
@@ -14,9 +15,6 @@ from jaxsid.solvers.prediction_error import polished
 from jaxsid.solvers.process.forms import LONGEST_DELAY, Paths
 from jaxsid.solvers.process.search import refitted
 from jaxsid.solvers.series import output_series
-
-# From the fit of all rows, a fold's is a step or two away.
-_FOLD_STEPS, _FINAL_STEPS = 2, 5
 
 
 @np.errstate(all="ignore")
@@ -45,8 +43,7 @@ def _pilot(scope: Scope) -> Model | None:
 
 
 def _start(_: None, data: Data, scope: Scope) -> Model:
-    final = len(data) >= min(len(scope.data), scope.effort.refit_rows / 2)
-    return _refitted(data, scope, _FINAL_STEPS if final else _FOLD_STEPS, final)
+    return _refitted(data, scope, *refit_steps(data, scope))
 
 
 FAMILIES = (

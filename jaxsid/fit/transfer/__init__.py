@@ -22,7 +22,7 @@ from jaxsid.solvers.filters import Path, Series
 from jaxsid.solvers.least_squares import check_rows
 from jaxsid.solvers.prediction_error import minimise, polished
 from jaxsid.solvers.series import output_series, with_best_start
-from jaxsid.solvers.standard_errors import uncertainty
+from jaxsid.solvers.standard_errors import Uncertainty, uncertainty
 
 
 def fit_transfer(
@@ -35,14 +35,6 @@ def fit_transfer(
     per output; the others are a number or one per output. A, F and D come out stable.
     """
     check_records(data)
-    return transfer_model(data, nb=nb, nf=nf, nc=nc, nd=nd, nk=nk, na=na)
-
-
-@np.errstate(all="ignore")
-def transfer_model(
-    data: Data, *, nb: Any = 0, nf: Any = 0, nc: Any = 0, nd: Any = 0, nk: Any = 1, na: Any = 0
-) -> Model:
-    """`fit_transfer` without its checks of the records' values."""
     shape = len(data.outputs), len(data.inputs)
     given = {"na": na, "nb": nb, "nf": nf, "nk": nk, "nc": nc, "nd": nd}
     orders = [_orders(v, n, shape[: 1 + (n in ("nb", "nf", "nk"))]) for n, v in given.items()]
@@ -54,14 +46,15 @@ def transfer_model(
     limits.check("paths", shape[0] * shape[1])
     meanings = [Polynomials(*(table[i].tolist() for table in orders)) for i in range(shape[0])]
     scaling = Scaling.of(data)
-    with one_blas_thread():
+    with one_blas_thread(), np.errstate(all="ignore"):
         estimates = []
         for series, meaning, count in zip(
             output_series(data, scaling), meanings, counts, strict=True
         ):
             check_rows(int(series.measured.sum()), count + 1)
             estimates.append(_fitted(series, meaning))
-        return _model(data, scaling, meanings, estimates)
+        spreads = [uncertainty(each, trust_noise=True) for each in estimates]
+        return transfer_of(data, scaling, estimates, spreads)
 
 
 def _orders(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -84,13 +77,16 @@ def _fitted(series: Series, meaning: Polynomials) -> Estimate:
         estimate = minimise(estimate, iterations=100)
         best = estimate if best is None or estimate.deviance < best.deviance else best
     assert best is not None
-    delay = max((meaning.nk[j] + meaning.nb[j] - 1 for j in meaning.sources), default=0)
-    return polished(with_best_start(best, delay), 1e-4)
+    return polished(with_best_start(best, meaning.reach), 1e-4)
 
 
-def _model(
-    data: Data, scaling: Scaling, meanings: Sequence[Polynomials], estimates: Sequence[Estimate]
+def transfer_of(
+    data: Data,
+    scaling: Scaling,
+    estimates: Sequence[Estimate],
+    spreads: Sequence[Uncertainty] | None,
 ) -> Model:
+    meanings = [each.meaning for each in estimates if isinstance(each.meaning, Polynomials)]
     outputs, inputs = len(data.outputs), len(data.inputs)
     nb, nf, nk = (
         np.array([getattr(m, name) for m in meanings], int) for name in ("nb", "nf", "nk")
@@ -120,8 +116,7 @@ def _model(
 
     for output, estimate in enumerate(estimates):
         cell = filled(cell, output, estimate.values)
-    errors = [uncertainty(estimate, trust_noise=True) for estimate in estimates]
-    return assembled(data, scaling, table, estimates, functools.partial(filled, cell), errors)
+    return assembled(data, scaling, table, estimates, functools.partial(filled, cell), spreads)
 
 
 def _spread(meaning: Polynomials, estimate: Estimate, na: int, nf: int) -> np.ndarray:

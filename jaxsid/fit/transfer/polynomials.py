@@ -36,6 +36,10 @@ class Polynomials(NamedTuple):
     def sources(self) -> list[int]:
         return [source for source, count in enumerate(self.nb) if count]
 
+    @property
+    def reach(self) -> int:
+        return max((self.nk[j] + self.nb[j] - 1 for j in self.sources), default=0)
+
     def a(self, values: Values) -> tuple[float, ...]:
         return (1.0, *stable_polynomial(reflections(values, "a")))
 
@@ -82,7 +86,7 @@ class Polynomials(NamedTuple):
         """A and B as for an ARX model, with F at 1."""
         taps = [tap for j in self.sources for tap in self._taps(regression.series, j)]
         a, b = regression.solve(y, self.na, taps, [1.0])
-        values = {("level", 0): 0.0} | _as_reflections("a", a)
+        values = {("level", 0): 0.0} | as_reflections("a", a)
         for j in self.sources:
             values |= {(f"b{j}", k): b.pop(0) for k in range(self.nb[j])}
             values |= {(f"f{j}", k): 0.0 for k in range(self.nf[j])}
@@ -100,7 +104,7 @@ class Polynomials(NamedTuple):
         for j in [j for j in self.sources if self.nf[j]] * _REFILTERINGS:
             own = target - sum(part(other) for other in self.sources if other != j)
             f, b = regression.solve(own, self.nf[j], self._taps(series, j), self.f(values, j))
-            values |= _as_reflections(f"f{j}", f) | {(f"b{j}", k): w for k, w in enumerate(b)}
+            values |= as_reflections(f"f{j}", f) | {(f"b{j}", k): w for k, w in enumerate(b)}
         return values
 
     def _taps(self, series: Series, source: int) -> list[Signal]:
@@ -123,7 +127,7 @@ class _Regression(NamedTuple):
         return weights[:order], weights[order:-1]
 
 
-def _as_reflections(name: str, coefficients: Sequence[float]) -> dict[Key, float]:
+def as_reflections(name: str, coefficients: Sequence[float]) -> dict[Key, float]:
     """The values of the polynomial with these coefficients, its unstable roots mirrored."""
     roots = np.roots([1, *coefficients])
     rest = np.atleast_1d(np.poly(roots / np.maximum(abs(roots), 1) ** 2).real)[1:]

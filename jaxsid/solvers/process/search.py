@@ -9,7 +9,7 @@ import numpy as np
 from jaxsid.solvers.arma import NOISE_LIMITS, Noise, noise_of, with_noise
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
-from jaxsid.solvers.prediction_error import ITERATIONS, minimise
+from jaxsid.solvers.prediction_error import ITERATIONS, minimise, with_noise_fitted
 from jaxsid.solvers.process.forms import (
     NAMES,
     RINGING,
@@ -218,8 +218,7 @@ class Search:
                 linear = [key for key in values if key[0] in _LINEAR]
                 trial = minimise(trial, target=-math.inf, only=linear, iterations=1, lent=lent)
             if noise:
-                own = [key for key in values if key[0] in ("ar", "ma", "level", "slope")]
-                trial = minimise(trial, 0.3, target + 2, own, patience=1)
+                trial = with_noise_fitted(trial, target)
                 if trial.deviance > target + self.unit / 2:
                     continue
             trial = minimise(trial, target=target, lent=lent)
