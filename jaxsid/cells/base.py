@@ -1,7 +1,7 @@
 """What a model family provides. Cells work in scaled units, on one sample at a time."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import equinox as eqx
@@ -138,8 +138,8 @@ class ObservedCell(Cell):
         """Like `trainable`: what acts only on the errors."""
 
     @abc.abstractmethod
-    def observers(self) -> list[Self]:
-        """Steady versions of the cell that differ in what is `correcting`, to start from."""
+    def observers(self) -> Iterator[Self]:
+        """Steady versions that differ in what is `correcting`, from the cell's own on."""
 
     @property
     @abc.abstractmethod

@@ -170,9 +170,9 @@ class StateSpace(ObservedCell):
     def correcting(self) -> Any:
         return replace(jax.tree.map(lambda _: False, self), gain=True)
 
-    def observers(self) -> list[Self]:
-        cells = [replace(self, gain=k) for k in (self.gain, 0 * self.gain, *self._kalman_gains())]
-        return [cell for cell in cells if cell.is_steady]
+    def observers(self) -> Iterator[Self]:
+        gains = itertools.chain([self.gain, 0 * self.gain], self._kalman_gains())
+        return (cell for gain in gains if (cell := replace(self, gain=gain)).is_steady)
 
     @property
     def is_steady(self) -> Bool[Any, ""]:
@@ -213,7 +213,7 @@ class StateSpace(ObservedCell):
             linear=Layer(states(self.linear.weights, 0, 1), states(self.linear.bias, 0)),
             units=Layer(net(states(self.units.weights, 1), 0), net(self.units.bias, 0)),
             readout=net(states(self.readout, 0), 1),
-            kinks=None if self.kinks is None else net(self.kinks, 0),
+            kinks=None if self.kinks is None or not units else net(self.kinks, 0),
             gain=states(self.gain, 0),
             rates=states(self.rates, 0),
             sees=states(self.sees, 0),

@@ -8,6 +8,8 @@ import numpy as np
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 
+_USUAL_ROWS, _MOST_WORK = 2000, 2.5
+
 
 @dataclass(frozen=True)
 class Rung:
@@ -16,6 +18,7 @@ class Rung:
     `decay` is the weight decay times the number of rows. It falls from rung to rung, so each
     candidate passes from smooth to flexible, and validation picks the point on that path.
     `correlation` is how many rows say as much as one usually does, which raises the decay.
+    If `observed`, a cell's observer is fitted afresh, which costs as much as a short rung.
     """
 
     steps: int
@@ -23,17 +26,19 @@ class Rung:
     chunk: int | None
     rows: int
     correlation: float = 1.0
+    observed: bool = False
 
 
 @dataclass(frozen=True)
 class Effort:
-    """`work` is shared among the `rungs`, in the units of `step_work`.
+    """`work` is shared among a `trial` on one fold and the `rungs`, in the units of `step_work`.
 
     A family offers `starts` random starts of a structure and, if `wide`, all of its structures.
     Of a family whose starts are already fitted, `shortlist` go on to training. Unless families are
     named, those that are `skipped` are left out.
     """
 
+    trial: Rung
     rungs: tuple[Rung, ...]
     work: float
     folds: int
@@ -46,11 +51,16 @@ class Effort:
     shortlist: int
     skipped: tuple[str, ...] = ()
 
+    def work_for(self, rows: int) -> float:
+        """Longer records can tell more models apart, up to a point."""
+        return self.work * float(np.clip(rows / _USUAL_ROWS, 1, _MOST_WORK**2)) ** 0.5
+
 
 EFFORTS = {
     "quick": Effort(
+        Rung(8, 5, 128, 3000),
         (Rung(10, 20, 128, 3000), Rung(12, 2, None, 3000), Rung(25, 0.2, None, 6000)),
-        work=3e6,
+        work=2e6,
         folds=3,
         starts=1,
         most_units=8,
@@ -62,15 +72,15 @@ EFFORTS = {
         skipped=("rbf", "mlp", "rmlp"),
     ),
     "normal": Effort(
+        Rung(14, 4, 128, 4000),
         (
-            Rung(12, 30, 128, 4000),
-            Rung(15, 8, 512, 4000),
-            Rung(20, 2, None, 6000),
-            Rung(30, 0.5, None, 8000),
-            Rung(45, 0.1, None, 12_000),
-            Rung(60, 0.02, None, 20_000),
+            Rung(12, 25, 128, 4000),
+            Rung(16, 5, 512, 4000),
+            Rung(24, 1, None, 6000),
+            Rung(36, 0.2, None, 10_000),
+            Rung(50, 0.03, None, 20_000),
         ),
-        work=45e6,
+        work=13e6,
         folds=4,
         starts=3,
         most_units=16,
@@ -81,6 +91,7 @@ EFFORTS = {
         shortlist=5,
     ),
     "thorough": Effort(
+        Rung(25, 4, 128, 6000),
         (
             Rung(20, 30, 128, 6000),
             Rung(25, 8, 512, 6000),
@@ -90,7 +101,7 @@ EFFORTS = {
             Rung(150, 0.02, None, 30_000),
             Rung(200, 0.005, None, 60_000),
         ),
-        work=400e6,
+        work=160e6,
         folds=8,
         starts=12,
         most_units=32,
@@ -110,4 +121,4 @@ def step_work(model: Model, data: Data) -> float:
     size = sum(np.size(leaf) for mask, leaf in pairs if np.any(mask))
     equations, state = outputs + cell.hidden_size, model.y_reach * outputs + cell.hidden_size
     row = 0.6 + size * (1e-3 * equations + 2e-4 * state * equations**0.5) + 2e-5 * outputs * size**2
-    return 1500 + len(data) * row + 3e-5 * size**3
+    return 700 + len(data) * row + 3e-5 * size**3

@@ -1,5 +1,6 @@
 """A family of models as a value. This is all that the search knows of any kind of cell."""
 
+import functools
 import importlib
 from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import KW_ONLY, dataclass
@@ -56,6 +57,15 @@ def built_in(name: str, skipped: Container[str] = ()) -> list[Family]:
             f"there is no family {name!r}; there are {', '.join([*FAMILIES, *GROUPS])}"
         )
     return list(importlib.import_module(f"jaxsid.fit.{FAMILIES[name]}").FAMILIES)
+
+
+@functools.cache
+def _ours() -> frozenset[Family]:
+    return frozenset(built_in("all"))
+
+
+def is_built_in(family: Family) -> bool:
+    return family in _ours()
 
 
 def of_starts(name: str, make: Callable[[Data, int], Model]) -> Family:

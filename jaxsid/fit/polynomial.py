@@ -212,11 +212,12 @@ def _sizes(scope: Scope) -> list[int]:
 def _structures(scope: Scope) -> Iterator[tuple[Orders, int, int]]:
     """Orders, degree and number of terms."""
     wide, paths = scope.effort.wide, []
+    most = np.clip(len(scope.data) // 2, 400, 2100) if wide else 400
     pairs = [(2, 2), (3, 3), (5, 5)] + [(1, 1), (scope.longest,) * 2] * wide
     for orders in orders_within(scope, pairs):
         size = scope.lags(*orders).size
         degrees = (2, 3, _HIGHEST_DEGREE) if wide and size < 6 else (2, 3)
-        degrees = [d for d in degrees if math.comb(size + d, d) <= (2100 if wide else 400)]
+        degrees = [d for d in degrees if math.comb(size + d, d) <= most]
         paths += [(orders, degree) for degree in (degrees if wide else degrees[-1:])]
     return ((*path, size) for size in _sizes(scope) for path in paths)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsid.cells.base import ObservedCell
 from jaxsid.fit.effort import Rung
 from jaxsid.fit.scope import Scope
 from jaxsid.model.single import Model
@@ -14,9 +15,11 @@ from jaxsid.records.excerpts import at_most
 from jaxsid.solvers import levenberg
 from jaxsid.solvers.gauss_newton import Cost
 from jaxsid.solvers.objective import Objective
-from jaxsid.solvers.observer import Observer
+from jaxsid.solvers.observer import Observer, with_old_gain
 
-_TOLERANCE, _OBSERVER_STEPS = 2e-5, 3
+_OBSERVER_STEPS = 3
+# Training has converged once steps gain less than this in twice the log-likelihood.
+_NEGLIGIBLE = 0.2
 # A compiled loop cannot be interrupted, so it takes this many steps at a time.
 _FUSED_STEPS = 20
 _STATE_DECAY, _PINNED = 5.0, 1e12
@@ -76,14 +79,24 @@ def refine(
         # A free state for every short chunk would fit the errors, with unstable modes if need be.
         state_decay=_PINNED if rung.chunk and free else _STATE_DECAY / independent,
     )
-    (attempt,) = levenberg.begin(objective, cost, [point])
+    attempt, tolerance = levenberg.init(objective, point), _NEGLIGIBLE / len(data)
     burst = _FUSED_STEPS if objective.fused else 1
-    for done in range(0, rung.steps, burst):
+    for done in range(0, max(rung.steps, 1), burst):
+        steps = min(burst, rung.steps - done)
+        (attempt,) = levenberg.advance(objective, cost, [attempt], steps, tolerance=tolerance)
         if not attempt.active or (stop is not None and stop.is_set()):
             break
-        steps = min(burst, rung.steps - done)
-        (attempt,) = levenberg.advance(objective, cost, [attempt], steps, tolerance=_TOLERANCE)
     trained, moments = objective.model(attempt.point), attempt.sums.moments
-    observer = Observer(trained, data, capacity, fuse=True)
-    trained = observer.attach(trained, moments, _OBSERVER_STEPS * free)
+    if rung.observed:
+        observer = Observer(trained, data, capacity, fuse=True)
+        trained = observer.attach(trained, moments, _OBSERVER_STEPS * free)
+    else:
+        trained = with_old_gain(trained, moments, attempt.sums.losses)
     return Refined(trained, attempt.point.starts, moments, float(attempt.value))
+
+
+def with_observer(model: Model, data: Data, scope: Scope) -> Model:
+    """The model with any observer fitted, and otherwise as it is."""
+    if not isinstance(model.cell, ObservedCell):
+        return model
+    return refine(model, data, Rung(0, 0, None, len(data), observed=True), scope).model

@@ -35,11 +35,11 @@ from jaxsid.records.excerpts import at_most
 from jaxsid.records.lags import Lags, Regressors, Taps
 from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.observer import state_statistics
-from jaxsid.solvers.subspace import depths, stabilised, subspace, whitened
+from jaxsid.solvers.subspace import Subspace, depths, stabilised, subspace, whitened
 
 _FORMS = "general", "integrating", "affine", "wiener", "hammerstein"
 # Models are padded to these sizes, so that few programs are compiled.
-_ORDERS = 4, 6, 8, 12, 16
+_ORDERS, _SMALL_ORDER = (4, 6, 8, 12, 16), 6
 _POLISH, _SAFE_POLE = Rung(steps=8, decay=0, chunk=256, rows=4000), 0.99
 # A plant may integrate if the record spans no more than this many of its time constants.
 _TIME_CONSTANTS = 8
@@ -124,30 +124,45 @@ def _linear(structure: tuple[int, bool], data: Data, scope: Scope) -> Model:
     scaling, info, sample = Scaling.of(data), Info.of(data), at_most(data, 3 * _POLISH.rows)
     padded = next(size for size in _ORDERS if size >= order)
 
-    def polished(cell: StateSpace, rung: Rung = _POLISH) -> Refined:
-        return refine(Model(cell, table, scaling, info), data, rung, scope)
+    # Idle units cost a small model less than programs of its own would.
+    idle = UNITS * (padded <= _SMALL_ORDER)
+
+    def model_of(cell: StateSpace) -> Model:
+        cell = replace(cell, kinks=np.zeros(len(cell.units.bias), bool))
+        return Model(cell.resized(padded, idle), table, scaling, info)
+
+    def polished(model: Model, rung: Rung = _POLISH) -> Refined:
+        return refine(model, data, rung, scope)
 
     @np.errstate(all="ignore")
-    def error(result: Refined) -> float:
-        errors = record_errors(result.model, sample, scope.horizon, scope.warmup)
+    def error(model: Model) -> float:
+        errors = record_errors(model, sample, scope.horizon, scope.warmup)
         return np.log(np.nanmean(errors**2, axis=0) + 1e-300).sum()
 
-    tried = depths(sample, order)[:: 1 if scope.effort.wide else 2]
-    cells = [subspace(sample, table.u, scaling, depth).realise(order) for depth in tried]
-    result = min((polished(cell.resized(padded, 0)) for cell in cells), key=error)
+    def best(*results: Refined) -> Refined:
+        return min(results, key=lambda result: error(result.model))
+
+    found = (scope.once(_subspace, early, depth, data) for depth in depths(sample, order))
+    starts = sorted((model_of(each.realise(order)) for each in found), key=error)
+    result = best(*map(polished, starts[: 1 + scope.effort.wide]))
     cell = _cell(result.model)
     weights = cell.linear.weights.copy()
     if np.abs(np.linalg.eigvals(weights[:padded, :padded])).max() > 1:
         # Short chunks hide a slowly growing mode, from which no longer run recovers.
         weights[:padded, :padded] = stabilised(weights[:padded, :padded], _SAFE_POLE)
-        stable = replace(cell, linear=Layer(weights, cell.linear.bias))
-        result = min(result, polished(stable, replace(_POLISH, chunk=None)), key=error)
+        stable = model_of(replace(cell, linear=Layer(weights, cell.linear.bias)))
+        result = best(result, polished(stable, replace(_POLISH, chunk=None)))
     if not np.isfinite(result.value + result.moments.sum()):
         return result.model
     mean, *squares = state_statistics(result.moments)
     leading = mean[:order], *(square[:order, :order] for square in squares)
     cell = whitened(_cell(result.model).resized(order, 0), *leading)
-    return result.model.replaced(cell=cell.resized(padded, 0))
+    return model_of(cell)
+
+
+def _subspace(early: bool, depth: int, data: Data, scope: Scope) -> Subspace:
+    taps = scope.lags(0, 1, early).u
+    return subspace(at_most(data, 3 * _POLISH.rows), taps, Scaling.of(data), depth)
 
 
 def _network_structures(form: str, scope: Scope) -> list[tuple[tuple[int, bool], int]]:

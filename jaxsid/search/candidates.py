@@ -69,7 +69,7 @@ class Candidate:
 
     @property
     def exact(self) -> bool:
-        return self.error < 2 * rules.EXACT
+        return max(self.error, self.score) < 2 * rules.EXACT
 
     @functools.cached_property
     def size(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
 from jaxsid.fit.arx import CONSTANT
-from jaxsid.fit.refining import refine
+from jaxsid.fit.refining import refine, with_observer
 from jaxsid.fit.scope import Scope
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble
@@ -68,11 +68,13 @@ def finish(
     sample = at_most(scope.data, scope.effort.refit_rows)
 
     def final(member: Member) -> Model:
-        model = member.fit.model
+        candidate, model = member.candidate, member.fit.model
         if not interrupted:
             again = _refitted(member, sample, scope)
-            model = again if member.candidate.final else safer(model, again, scope, stress)
-        return member.candidate.family.finish(model)
+            model = again if candidate.final else safer(model, again, scope, stress)
+        if model is member.fit.model or candidate.rung is None:
+            model = with_observer(model, at_most(sample, rules.SCREENING_ROWS), scope)
+        return candidate.family.finish(model)
 
     singles = [_best_fit(each, scope) for each in front]
     jobs = list(dict.fromkeys(singles + (mixed.members if mixed else [])))
@@ -104,7 +106,7 @@ def _refitted(member: Member, data: Data, scope: Scope) -> Model:
     candidate, fit = member.candidate, member.fit
     if candidate.rung is None:
         return start_of(candidate.family, candidate.structure, data, scope)
-    rung = replace(candidate.rung, steps=scope.effort.refit_steps, rows=len(data))
+    rung = replace(candidate.rung, steps=scope.effort.refit_steps, rows=len(data), observed=True)
     if candidate.fits[1:]:
         # On short records, chunks and few steps are part of what kept a model smooth.
         rung = replace(rung, steps=min(rung.steps, candidate.rung.steps // 3))

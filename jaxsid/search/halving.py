@@ -1,11 +1,12 @@
 """Successive halving: every rung trains longer, and so affords fewer candidates."""
 
+import collections
 import functools
 import itertools
 import logging
 import math
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxsid.core.parallel import in_threads
 from jaxsid.core.progress import Progress
 from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.effort import Rung, step_work
+from jaxsid.fit.family import Family
 from jaxsid.fit.refining import refine
 from jaxsid.fit.scope import Scope
 from jaxsid.records.excerpts import at_most
@@ -22,54 +24,85 @@ from jaxsid.search.candidates import Candidate, Errors, Fit
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.choice import dominates, leaves_nothing
 from jaxsid.search.folds import Fold
+from jaxsid.search.screening import on_all_folds
 
 _LOG = logging.getLogger("jaxsid")
 
 
 def halving(
-    screened: Sequence[Candidate],
+    fitted: Sequence[Candidate],
+    starts: Sequence[Candidate],
     scope: Scope,
     folds: Sequence[Fold],
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> Generator[Candidate, None, None]:
-    """Every trained version of a candidate, as it is finished."""
+    """Every trained version of a candidate, as it is finished. `starts` have one fold so far."""
     effort, stop, spent = scope.effort, threading.Event(), 0.0
-    leader, field = min(screened, key=lambda each: each.error), _entrants(screened, scope)
+    work = effort.work_for(len(scope.data))
+    leader, field = min(fitted, key=lambda each: each.error), _entrants(fitted, starts, scope)
     correlation = _correlation_time(leader.errors) / rules.USUAL_CORRELATION
     correlation = float(np.clip(correlation, 1, rules.MOST_CORRELATION))
-    shares = [2] + [1] * (len(effort.rungs) - 1)
+    linear = [each for each in fitted if each.family.linear]
+
+    def trained(usual: Rung, allowance: float, folds: Sequence[Fold]) -> Iterator[Candidate]:
+        nonlocal spent
+        rung = adapted(replace(usual, correlation=correlation), scope)
+        rung, count = _afforded(field, rung, allowance, folds)
+        parents = list(on_all_folds(field[:count], scope, folds))
+        train = functools.partial(_train, rung, scope, folds, checkpoint, stop)
+        fits = in_threads(train, itertools.product(parents, range(len(folds))))
+        for parent in parents:
+            own = tuple(itertools.islice(fits, len(folds)))
+            candidate = replace(parent, fits=own, rung=rung, parent=parent)
+            _LOG.debug("%s, decay %g: %.5g", parent.label, rung.decay, candidate.error)
+            yield candidate
+            spent += _step_work(parent, rung, folds) * (rung.steps + rules.OVERHEAD_STEPS)
+            progress("training", int(spent), int(max(work, spent)))
+        checkpoint.save()
+
     try:
-        for number, usual in enumerate(effort.rungs):
+        if folds[1:] and field[rules.FEWEST_RIVALS :] and not leader.exact:
+            field = _qualified(list(trained(effort.trial, rules.TRIAL_SHARE * work, folds[:1])))
+        # Without a trial, the first rung has the most to tell apart.
+        shares = [1 if spent else 2] + [1] * (len(effort.rungs) - 1)
+        for number, rung in enumerate(effort.rungs):
             field = _going_on(field, scope, folds, number)
             if not field or leader.exact:
                 return
-            rung = adapted(replace(usual, correlation=correlation), scope)
-            allowance = (effort.work - spent) * shares[number] / sum(shares[number:])
-            rung, works = _afforded(field, rung, allowance, folds)
-            jobs = itertools.product(field[: len(works)], range(len(folds)))
-            train = functools.partial(_train, rung, scope, folds, checkpoint, stop)
-            fits, trained = in_threads(train, jobs), []
-            for parent, work in zip(field, works, strict=False):
-                own = tuple(itertools.islice(fits, len(folds)))
-                trained.append(replace(parent, fits=own, rung=rung, parent=parent))
-                _LOG.debug("rung %d: %s: %.5g", number, parent.label, trained[-1].error)
-                yield trained[-1]
-                spent += work
-                progress("training", int(spent), int(max(effort.work, spent)))
-            checkpoint.save()
-            if any(leaves_nothing(each, trained) for each in screened if each.final):
+            allowance, latest = (work - spent) * shares[number] / sum(shares[number:]), []
+            for each in trained(replace(rung, observed=not folds[1:]), allowance, folds):
+                latest.append(each)
+                yield each
+            linear += [each for each in latest if each.family.linear]
+            if not latest or any(leaves_nothing(each, latest) for each in _simplest(linear)):
                 return
-            leader, field = min(trained, key=lambda each: each.error), _survivors(trained, number)
+            leader, field = min(latest, key=lambda each: each.error), _survivors(latest, number)
     finally:
         stop.set()
         checkpoint.save()
+
+
+def _simplest(linear: Sequence[Candidate]) -> list[Candidate]:
+    return [min(linear, key=lambda each: each.error), *(each for each in linear if each.final)]
+
+
+def _qualified(tried: Sequence[Candidate]) -> list[Candidate]:
+    """The starts by how they did in the trial. A family's later ones count as a little worse."""
+    seen: collections.Counter[Family] = collections.Counter()
+    costs = {}
+    for each in sorted((each for each in tried if each.score < np.inf), key=lambda c: c.score):
+        costs[each.parent] = each.score * rules.CROWDING ** seen[each.family]
+        seen[each.family] += 1
+    return sorted(costs, key=costs.__getitem__)
 
 
 def adapted(rung: Rung, scope: Scope) -> Rung:
     """A slow plant needs longer runs to show itself, and a fixed horizon only short ones."""
     slowness = max(rung.correlation / rules.SLOW, 1)
     chunk = rung.chunk and int(rung.chunk * slowness)
+    if chunk and all(len(record.y) < 2.5 * chunk for record in scope.data.records):
+        chunk = None
     if scope.horizon != "free":
         chunk = max(4 * scope.horizon, 64)
     return replace(rung, chunk=chunk, rows=min(int(rung.rows * slowness), scope.effort.refit_rows))
@@ -84,12 +117,14 @@ def _correlation_time(errors: Errors) -> float:
     return float(np.median(times))
 
 
-def _entrants(screened: Sequence[Candidate], scope: Scope) -> list[Candidate]:
+def _entrants(
+    fitted: Sequence[Candidate], starts: Sequence[Candidate], scope: Scope
+) -> list[Candidate]:
     """The families take turns, so that a tight budget still tries each."""
     queues = []
-    trainable = (each for each in screened if each.family is not CONSTANT and not each.final)
+    trainable = (c for c in (*fitted, *starts) if c.family is not CONSTANT and not c.final)
     for family, group in itertools.groupby(trainable, lambda each: each.family):
-        own = sorted(group, key=lambda each: each.error)
+        own = sorted(group, key=lambda each: each.error if family.fitted else each.score)
         if family.fitted:
             places = [sum(dominates(other, each) for other in own) for each in own]
         else:
@@ -106,16 +141,17 @@ def _entrants(screened: Sequence[Candidate], scope: Scope) -> list[Candidate]:
 
 def _afforded(
     field: Sequence[Candidate], rung: Rung, allowance: float, folds: Sequence[Fold]
-) -> tuple[Rung, list[float]]:
-    """The work of each leading candidate that the allowance pays for. Two always go on, with fewer
-    steps if need be.
-    """
-    trains = [at_most(fold.train, rung.rows) for fold in folds]
-    each = np.array([sum(step_work(c.fits[0].model, data) for data in trains) for c in field])
+) -> tuple[Rung, int]:
+    """How many leading candidates the allowance pays for. Two go on, if with fewer steps."""
+    each = np.array([_step_work(candidate, rung, folds) for candidate in field])
     steps = int(np.clip(allowance / each[:2].sum() - rules.OVERHEAD_STEPS, 5, rung.steps))
-    works = each * (steps + rules.OVERHEAD_STEPS)
-    count = max(2, int(np.sum(np.cumsum(works) <= allowance)))
-    return replace(rung, steps=steps), works[:count].tolist()
+    count = np.sum(np.cumsum(each) * (steps + rules.OVERHEAD_STEPS) <= allowance)
+    return replace(rung, steps=steps), max(2, int(count))
+
+
+def _step_work(candidate: Candidate, rung: Rung, folds: Sequence[Fold]) -> float:
+    model = candidate.fits[0].model
+    return len(folds) * step_work(model, at_most(folds[0].train, rung.rows))
 
 
 def _train(

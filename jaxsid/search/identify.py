@@ -26,7 +26,7 @@ from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.finishing import finish
 from jaxsid.search.folds import make_folds, prepared
 from jaxsid.search.halving import halving
-from jaxsid.search.screening import screen
+from jaxsid.search.screening import on_all_folds, screen, shortlisted
 
 
 def identify(
@@ -87,13 +87,16 @@ def identify(
     pool: list[Candidate] = []
     with one_blas_thread():
         try:
-            pool.extend(screen([CONSTANT, *searched], scope, folds, progress))
-            if all(each.family is CONSTANT and not each.exact for each in pool):
+            screened = list(screen([CONSTANT, *searched], scope, folds[0], progress))
+            if all(each.family is CONSTANT and not each.exact for each in screened):
                 raise InputError(
                     "none of these families can be fitted: raise max_parameters, or give every "
                     "output the same lags, as rbf, rmlp and state-space need"
                 )
-            with contextlib.closing(halving(tuple(pool), scope, folds, store, progress)) as trained:
+            pool.extend(on_all_folds(shortlisted(screened, scope), scope, folds))
+            starts = [each for each in screened if not (each.family.fitted or each.final)]
+            rounds = halving(tuple(pool), starts, scope, folds, store, progress)
+            with contextlib.closing(rounds) as trained:
                 pool.extend(trained)
             progress("refitting", 0, 1)
             return finish(pool, scope, folds)

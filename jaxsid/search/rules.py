@@ -16,6 +16,10 @@ EXACT = 1e-6
 USUAL_CORRELATION, MOST_CORRELATION, SLOW = 5, 20, 4
 # Settling the initial states and the observer costs about this many steps a rung.
 OVERHEAD_STEPS = 6
+# With several folds and more starts than this, this share of the work tries them on one fold first.
+FEWEST_RIVALS, TRIAL_SHARE = 4, 0.2
+# One fold is a noisy judge, so each better start of its own family costs a start this factor.
+CROWDING = 1.05
 # A candidate stops after this many rungs in which its score did not fall below this ratio.
 PATIENCE, PROGRESS = 2, 0.998
 # The share that goes on from a rung, and how far behind the leader a candidate may be.

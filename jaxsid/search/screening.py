@@ -1,16 +1,16 @@
-"""The first look at every structure: its start on each fold, judged."""
+"""The first look at every structure: its start, judged on one fold, and then on all."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from jaxsid.core.errors import InputError
-from jaxsid.core.families import FAMILIES
 from jaxsid.core.parallel import in_threads
 from jaxsid.core.progress import Progress
-from jaxsid.fit.family import Family
+from jaxsid.fit.family import Family, is_built_in
 from jaxsid.fit.scope import Scope
 from jaxsid.model.consistency import check_cell
 from jaxsid.model.single import Model
@@ -20,20 +20,13 @@ from jaxsid.search.folds import Fold
 
 
 def screen(
-    families: Sequence[Family], scope: Scope, folds: Sequence[Fold], progress: Progress
+    families: Sequence[Family], scope: Scope, fold: Fold, progress: Progress
 ) -> Iterator[Candidate]:
     """The candidates within the user's limits, family by family, until one has an exact fit."""
 
     def attempt(job: tuple[Family, Hashable]) -> Candidate | Exception:
-        try:
-            models = [start_of(*job, fold.sample, scope) for fold in folds]
-        except (InputError, np.linalg.LinAlgError) as refusal:
-            return refusal
-        check_cell(models[0].cell.padded(), models[0].regressors.size, len(scope.spread))
-        try:
-            return Candidate(*job, tuple(map(Fit.of, models, folds, repeat(scope), models)))
-        except InputError as refusal:
-            return refusal
+        fit = _started(*job, fold, scope)
+        return Candidate(*job, (fit,)) if isinstance(fit, Fit) else fit
 
     listed = [[(family, each) for each in family.structures(scope)] for family in families]
     jobs = [job for own in listed for job in own]
@@ -49,10 +42,48 @@ def screen(
                 found.append(result)
                 yield result
         # A large structure may lack complete rows, but a user's family must not vanish unseen.
-        if own and len(refusals) == len(own) and family.name.split()[0] not in FAMILIES:
+        if own and len(refusals) == len(own) and not is_built_in(family):
             raise refusals[0]
         if any(candidate.exact for candidate in found):
             return
+
+
+def shortlisted(screened: Sequence[Candidate], scope: Scope) -> Iterator[Candidate]:
+    """Of the starts that are fits already: each family's best, and its best at any size."""
+    fitted = (each for each in screened if each.family.fitted or each.final)
+    for _, group in itertools.groupby(fitted, lambda each: each.family):
+        smallest = math.inf
+        for place, each in enumerate(sorted(group, key=lambda each: each.score)):
+            if place < scope.effort.shortlist or each.size < smallest:
+                smallest = min(smallest, each.size)
+                yield each
+
+
+def on_all_folds(
+    candidates: Iterable[Candidate], scope: Scope, folds: Sequence[Fold]
+) -> Iterator[Candidate]:
+    """The candidates with starts on the folds that they lack, less any that has none there."""
+
+    def completed(each: Candidate) -> Candidate | None:
+        more = [_started(each.family, each.structure, f, scope) for f in folds[len(each.fits) :]]
+        fits = [fit for fit in more if isinstance(fit, Fit)]
+        whole = replace(each, fits=(*each.fits, *fits)) if more else each
+        return whole if fits == more and whole.size <= scope.most_parameters else None
+
+    return filter(None, in_threads(completed, candidates))
+
+
+def _started(family: Family, structure: Hashable, fold: Fold, scope: Scope) -> Fit | Exception:
+    try:
+        model = start_of(family, structure, fold.sample, scope)
+    except (InputError, np.linalg.LinAlgError) as refusal:
+        return refusal
+    if not is_built_in(family):
+        check_cell(model.cell.padded(), model.regressors.size, len(scope.spread))
+    try:
+        return Fit.of(model, fold, scope, model)
+    except InputError as refusal:
+        return refusal
 
 
 def start_of(family: Family, structure: Hashable, data: Data, scope: Scope) -> Model:

@@ -50,7 +50,7 @@ class Observer:
         cost = Cost(
             np.ones(len(model.outputs)), 0 * objective.decayed, logarithmic=True, state_decay=1e-3
         )
-        cells = cell.observers() if steps and xp is np else [cell]
+        cells = list(cell.observers()) if steps and xp is np else [cell]
         points = [objective.point(model.replaced(cell=each)) for each in cells]
         begun = levenberg.begin(objective, cost, points)
         first = least(begun, [state.value for state in begun])
@@ -62,6 +62,15 @@ class Observer:
         mean, covariance, _ = state_statistics(moments)
         observed = choose(tuned.is_steady, tuned, untuned).with_prior(mean, covariance, noise)
         return model.replaced(cell=choose(state.value < np.inf, observed, cell))
+
+
+def with_old_gain(model: Model, moments: Float[Any, "hidden hidden"], noise: Any) -> Model:
+    """The model with a new prior, and its gain if that is still steady. This fits nothing."""
+    cell = model.cell
+    if not isinstance(cell, ObservedCell) or not np.isfinite(moments.sum() + noise.sum()):
+        return model
+    mean, covariance, _ = state_statistics(moments)
+    return model.replaced(cell=next(cell.observers()).with_prior(mean, covariance, noise + 1e-14))
 
 
 def state_statistics(moments: Float[Any, "hidden hidden"]) -> tuple[Any, ...]:
