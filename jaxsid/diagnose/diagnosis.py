@@ -31,7 +31,8 @@ from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data, check_data, interpolated
 from jaxsid.records.excerpts import at_most
 
-_SHORTEST_RECORD, _SAMPLE_ROWS, _UNSTABLE_POLE = 6, 8000, 1.02
+_SHORTEST_RECORD, _SAMPLE_ROWS = 6, 8000
+_UNSTABLE_POLE, _UNTENABLE_POLE = 1.02, 2.0
 # What is said of each topic that has no finding.
 _TOPICS = {
     "bad samples": "No spikes, error codes or freezes were found.",
@@ -238,14 +239,12 @@ def diagnose(
         sample = sample.with_records([r for r in sample.records if np.isfinite(np.hstack(r)).all()])
         redundant = uninformative_inputs(data)
         found = {i: excitation(sample, i) for i in range(len(data.inputs)) if i not in redundant}
-        earliest = {
-            i: int(not (e.open_loop if direct is None else direct)) for i, e in found.items()
-        }
         longest = min(longest, rows // 2, len(data) // 5)
-        delays = find_delays(sample, earliest, longest) if earliest else {}
-        # Only a controller keeps an unstable plant in range, and only a free input shows it.
-        shown = any(not each.open_loop and not each.determined for each in found.values())
-        pole = largest_pole(sample, delays) if shown else 0.0
+        delays, pole = _delays_and_pole(sample, found, direct, longest)
+        if pole > _UNTENABLE_POLE:
+            # No loop holds such a plant. It stands in for a direct term that was wrongly barred.
+            found = {i: each._replace(open_loop=not each.determined) for i, each in found.items()}
+            delays, pole = _delays_and_pole(sample, found, direct, longest)
         return Diagnosis(
             data,
             faults,
@@ -259,6 +258,16 @@ def diagnose(
             direct,
             longest,
         )
+
+
+def _delays_and_pole(
+    data: Data, found: Mapping[int, Excitation], direct: bool | None, longest: int
+) -> tuple[dict[int, int], float]:
+    earliest = {i: int(not (e.open_loop if direct is None else direct)) for i, e in found.items()}
+    delays = find_delays(data, earliest, longest) if earliest else {}
+    # Only a controller keeps an unstable plant in range, and only a free input shows it.
+    shown = any(not each.open_loop and not each.determined for each in found.values())
+    return delays, largest_pole(data, delays) if shown else 0.0
 
 
 def _named(names: tuple[str, ...], by_index: Mapping[int, Any]) -> Mapping[str, Any]:

@@ -40,7 +40,6 @@ class Scope:
     - `longest`: the most lags of one channel that the rows can afford.
     - `warmup`: the history that models get, which is at most the user's `most_history`.
     - `horizon`: where models are judged.
-    - `remarks`: what else the user should know of how the search was narrowed.
     """
 
     diagnosis: Diagnosis
@@ -53,7 +52,6 @@ class Scope:
     most_parameters: float
     most_history: float
     seed: int
-    remarks: tuple[str, ...] = ()
     _results: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -109,10 +107,10 @@ class Scope:
     def notes(self) -> tuple[str, ...]:
         """What the user of any model from this scope should know."""
         if self.delays and not self.diagnosis.unstable_pole:
-            return *self.diagnosis.cautions, *self.remarks
+            return self.diagnosis.cautions
         steps = f"{self.horizon} step{'s' * (self.horizon != 1)}"
         note = f"A free run tells little here, so models are judged {steps} ahead."
-        return *self.diagnosis.cautions, *self.remarks, note
+        return *self.diagnosis.cautions, note
 
 
 def _filled(data: Data, scope: Scope) -> Data:

@@ -63,6 +63,10 @@ class Candidate:
         return overall(self.errors)
 
     @property
+    def training_error(self) -> float:
+        return float(geometric_mean(np.ravel([fit.training_rmse for fit in self.fits])))
+
+    @property
     def final(self) -> bool:
         """Whether it models its disturbance. Training on the free-run error would only bias it."""
         return self.fits[0].model.disturbance is not None

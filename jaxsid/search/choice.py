@@ -50,7 +50,9 @@ def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candi
     least = min(map(overall, rivals))
     for each in line:
         needed = rules.STRONG_EVIDENCE if each.family.linear else rules.EVIDENCE
-        affordable = each.family.linear or each.error <= rules.SIMPLICITY_PRICE * least
+        affordable = each.family.linear or each.error <= rules.SIMPLICITY_PRICE * min(
+            least, each.training_error
+        )
         if affordable and not any(beats(rival, each.errors, needed) for rival in rivals):
             return each
     return None

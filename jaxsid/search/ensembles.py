@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxsid.fit.scope import Scope
 from jaxsid.search import rules
-from jaxsid.search.candidates import Candidate, Errors, Fit, overall
+from jaxsid.search.candidates import Candidate, Errors, Fit, overall, rmse
 from jaxsid.search.choice import beats
 from jaxsid.search.stability import Response, Stress
 
@@ -86,6 +86,22 @@ def mixture(
             options.append(Mixture(members, weights, _errors(chosen, folds)))
     least = min((each.errors for each in options), key=overall, default=np.zeros(0))
     return next((each for each in options if not beats(least, each.errors, rules.EVIDENCE)), None)
+
+
+def hedged(mixed: Mixture, linear: Candidate, scope: Scope) -> Mixture:
+    """With a share for a linear model, by how close it comes.
+
+    It is what the others deviate from, and the least likely to go wrong on other inputs.
+    """
+    share = np.minimum(rmse(mixed.errors) / rmse(linear.errors), 1) ** rules.HEDGE_POWER / 2
+    share = np.where(share < rules.LEAST_HEDGE, 0, share)
+    weights = dict(zip(mixed.members, (1 - share) * mixed.weights, strict=True))
+    for member in (Member(linear, fold) for fold in range(len(linear.fits) * share.any())):
+        weights[member] = weights.get(member, 0) + share / len(linear.fits)
+    if sum(member.candidate.size for member in weights) > scope.most_parameters:
+        return mixed
+    errors = (1 - share) * mixed.errors + share * linear.errors
+    return Mixture(list(weights), np.array(list(weights.values())), errors)
 
 
 def _errors(chosen: Sequence[Sequence[Member]], folds: int) -> Errors:

@@ -22,7 +22,7 @@ from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
 from jaxsid.search import choice, rules
 from jaxsid.search.candidates import Candidate, overall
-from jaxsid.search.ensembles import Member, mixture
+from jaxsid.search.ensembles import Member, hedged, mixture
 from jaxsid.search.folds import Fold
 from jaxsid.search.halving import adapted
 from jaxsid.search.refit import error_on_all_rows, safer
@@ -55,11 +55,14 @@ def finish(
         raise InputError("no model can be fitted within the limits given")
     combines = scope.diagnosis.identifiable and not front[-1].exact
     mixed = mixture(pool, scope, stress, response) if combines else None
-    mixed = mixed if mixed and overall(mixed.errors) < front[-1].error else None
+    linear_front = choice.front(linear, is_safe)
+    mixtures = [hedged(mixed, each, scope) for each in linear_front[-1:]] + [mixed] if mixed else []
+    mixed = next((each for each in mixtures if overall(each.errors) < front[-1].error), None)
     rivals = [each.errors for each in ([mixed] if mixed else []) + front[::-1]]
     # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
     trusted = [each for each in pool if each.final and is_safe(each)]
-    best = choice.first_unbeaten(trusted + choice.front(linear, is_safe) + front, rivals)
+    best = choice.first_unbeaten(trusted + linear_front + front, rivals)
+    best = best or (None if mixed else front[-1])
     if best and best not in front:
         front = choice.front([each for each in pool if not choice.dominates(each, best)], is_safe)
     front = choice.thinned(front, best, 8 if scope.effort.wide else 4)
@@ -67,17 +70,20 @@ def finish(
 
     sample = at_most(scope.data, scope.effort.refit_rows)
 
-    def final(member: Member) -> Model:
+    def final(job: tuple[Member, bool]) -> Model:
+        member, refit = job
         candidate, model = member.candidate, member.fit.model
-        if not interrupted:
+        if refit and not interrupted:
             again = _refitted(member, sample, scope)
             model = again if candidate.final else safer(model, again, scope, stress)
         if model is member.fit.model or candidate.rung is None:
             model = with_observer(model, at_most(sample, rules.SCREENING_ROWS), scope)
         return candidate.family.finish(model)
 
-    singles = [_best_fit(each, scope) for each in front]
-    jobs = list(dict.fromkeys(singles + (mixed.members if mixed else [])))
+    singles = [(_best_fit(each, scope), True) for each in front]
+    # Between them several folds' members have seen every row, and a refit would make them alike.
+    members = [(member, not folds[1:]) for member in mixed.members] if mixed else []
+    jobs = list(dict.fromkeys(singles + members))
     models = dict(zip(jobs, in_threads(final, jobs), strict=True))
     finals = [
         _Final(models[single], [fit.model for fit in each.fits], each.error)
@@ -86,7 +92,7 @@ def finish(
     if mixed:
         judged = [member.fit.model for member in mixed.members]
         by_fold = [Ensemble(judged, mixed.weights_within(fold)) for fold in range(len(folds))]
-        ensemble = Ensemble([models[member] for member in mixed.members], mixed.weights)
+        ensemble = Ensemble([models[member] for member in members], mixed.weights)
         finals.append(_Final(ensemble, by_fold, overall(mixed.errors)))
     chosen, notes = finals[front.index(best) if best else -1], scope.notes
     if interrupted:

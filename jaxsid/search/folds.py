@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxsid.core.errors import InputError
 from jaxsid.diagnose.faults import find_faults, repaired
@@ -59,7 +60,11 @@ def make_folds(scope: Scope, validation: Data | float | None = None) -> tuple[Fo
     data = scope.data.with_records(records)
     if validation is not None:
         return (_fold(data, periods, [(1 - validation, 1.0)], scope),)
-    short = len(data) <= rules.SHORT_ROWS
+    y = np.vstack([record.y for record in records])
+    short = len(y) <= rules.SHORT_ROWS or (
+        y.size <= rules.SLOW_SAMPLES
+        and len(y) < rules.FEW_EVENTS * correlation_time(y - np.nanmean(y, axis=0))
+    )
     spans = [[(i / count, (i + 1) / count)] for i in range(count)] if short else [rules.HELD_OUT]
     if len(records) < 2 * count or len(data) / len(records) >= 20 * count + 4 * warmup:
         return tuple(_fold(data, periods, own, scope) for own in spans)
@@ -70,6 +75,15 @@ def make_folds(scope: Scope, validation: Data | float | None = None) -> tuple[Fo
         return data.with_records([*itertools.compress(records, group)])
 
     return tuple(Fold.of(chosen(~held), chosen(held)) for held in groups)
+
+
+def correlation_time(signals: Float[np.ndarray, "rows outputs"]) -> float:
+    """How many rows say as much as one independent row, for the typical output."""
+    filled = np.nan_to_num(signals, posinf=0, neginf=0)
+    products = np.fft.irfft(abs(np.fft.rfft(filled, 2 * len(filled), axis=0)) ** 2, axis=0)
+    correlations = products[: len(filled)] / (products[0] + 1e-300)
+    times = 2 * (correlations * np.cumprod(correlations > 0, axis=0)).sum(axis=0) - 1
+    return float(np.median(times))
 
 
 def _fold(data: Data, periods: Sequence[int], spans: Spans, scope: Scope) -> Fold:

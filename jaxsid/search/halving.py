@@ -20,10 +20,10 @@ from jaxsid.fit.refining import refine
 from jaxsid.fit.scope import Scope
 from jaxsid.records.excerpts import at_most
 from jaxsid.search import rules
-from jaxsid.search.candidates import Candidate, Errors, Fit
+from jaxsid.search.candidates import Candidate, Fit
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.choice import dominates, leaves_nothing
-from jaxsid.search.folds import Fold
+from jaxsid.search.folds import Fold, correlation_time
 from jaxsid.search.screening import on_all_folds
 
 _LOG = logging.getLogger("jaxsid")
@@ -41,7 +41,7 @@ def halving(
     effort, stop, spent = scope.effort, threading.Event(), 0.0
     work = effort.work_for(len(scope.data))
     leader, field = min(fitted, key=lambda each: each.error), _entrants(fitted, starts, scope)
-    correlation = _correlation_time(leader.errors) / rules.USUAL_CORRELATION
+    correlation = correlation_time(leader.errors) / rules.USUAL_CORRELATION
     correlation = float(np.clip(correlation, 1, rules.MOST_CORRELATION))
     linear = [each for each in fitted if each.family.linear]
 
@@ -108,15 +108,6 @@ def adapted(rung: Rung, scope: Scope) -> Rung:
     return replace(rung, chunk=chunk, rows=min(int(rung.rows * slowness), scope.effort.refit_rows))
 
 
-def _correlation_time(errors: Errors) -> float:
-    """How many of these errors say as much as one independent error, for the typical output."""
-    filled = np.nan_to_num(errors, posinf=0, neginf=0)
-    products = np.fft.irfft(abs(np.fft.rfft(filled, 2 * len(filled), axis=0)) ** 2, axis=0)
-    correlations = products[: len(filled)] / (products[0] + 1e-300)
-    times = 2 * (correlations * np.cumprod(correlations > 0, axis=0)).sum(axis=0) - 1
-    return float(np.median(times))
-
-
 def _entrants(
     fitted: Sequence[Candidate], starts: Sequence[Candidate], scope: Scope
 ) -> list[Candidate]:
@@ -136,7 +127,10 @@ def _entrants(
         queues.append(queue[: scope.effort.shortlist] if family.fitted else queue)
     queues.sort(key=lambda own: own[0].family.fitted)
     turns = [each for turn in itertools.zip_longest(*queues) for each in turn if each]
-    return sorted(turns, key=lambda each: not each.family.favoured(scope))
+    favoured = [each for each in turns if each.family.favoured(scope)]
+    # On one trajectory the held-out rows repeat the rest, so they cannot expose a wrong structure.
+    alone = favoured and scope.diagnosis.one_trajectory
+    return favoured if alone else list(dict.fromkeys(favoured + turns))
 
 
 def _afforded(

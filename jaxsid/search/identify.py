@@ -77,10 +77,6 @@ def identify(
         # Only the one-step error of a small linear model has a chance of describing the plant.
         scope = replace(scope, horizon=1, longest=2)
         searched = [family for family in searched if family.linear] or searched
-    elif scope.diagnosis.one_trajectory and validation is None and effort == "thorough":
-        # Held-out rows resemble the rest, so a longer search only learns them by heart.
-        remark = "The effort was kept at normal; give validation records to search for longer."
-        scope = replace(scope, effort=EFFORTS["normal"], remarks=(remark,))
     wanted = max(scope.warmup, *(family.warmup(scope) for family in searched))
     scope = replace(scope, warmup=min(wanted, warmup or wanted))
     folds = make_folds(scope, validation)

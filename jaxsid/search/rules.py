@@ -2,6 +2,8 @@
 
 # Folds. Up to this many rows every row is held out once; longer records afford one split.
 SHORT_ROWS, HELD_OUT = 2500, ((0.375, 0.5), (0.875, 1.0))
+# So is every row of up to this many samples, if they hold fewer independent ones than this.
+SLOW_SAMPLES, FEW_EVENTS = 8000, 100
 # More rows than these change no decision.
 SCREENING_ROWS, HELD_OUT_ROWS = 12_000, 20_000
 # Hundreds of RBF networks run on this many.
@@ -35,6 +37,7 @@ GAIN, EVIDENCE = 0.995, 2.0
 # A linear model asks for more, since the best of hundreds of rivals has that much by luck.
 STRONG_EVIDENCE = 4.0
 # A nonlinear model is no safer from drift than its rivals, so it may lag by this factor at most.
+# The same holds against its own training error: where it overfits, averaging gains.
 SIMPLICITY_PRICE = 1.05
 # The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
 ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
@@ -54,5 +57,8 @@ STABILITY_PRICE = 2.0
 MOST_PER_FOLD = 8
 # Of at least this many members, those go that stray this far, against the median member.
 QUORUM, DISSENT = 5, 1.25
+# The best linear model's share of an ensemble is half of this power of the ratio of their errors,
+# unless that is under this.
+HEDGE_POWER, LEAST_HEDGE = 4, 0.03
 # A refit may lose this much, in log error on all rows, before the fold's model is kept instead.
 REFIT_SLACK = 0.05
