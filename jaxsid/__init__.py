@@ -25,6 +25,7 @@ _NAMES = {
     "cells.base": ("Cell",),
     "cells.rbf": ("gaussian_basis",),
     "records.data": ("Data",),
+    "core.compile_cache": ("enable_compile_cache",),
     "core.errors": ("DataWarning", "DivergenceWarning", "InputError"),
     "fit.arx": ("fit_arx",),
     "fit.arx_orders": ("search_arx_orders",),

@@ -21,6 +21,9 @@ def results(mesh):
     for optimiser in (None, optax.adam(0.01)):
         trained = jaxsid.train_each(starts, data, iterations=3, optimiser=optimiser, mesh=mesh)
         found.append([model.cell.weights for model in trained])
+    curved = jaxsid.Data(u=u, y=np.tanh(y))
+    front = jaxsid.identify(curved, families=["mlp"], lags=lags, effort="quick", mesh=mesh)
+    found.append(front.errors)
     search = evolve.NSGA2(lambda key, x, _: (x[0], 1 - x[0] + x[1]), bounds=(0, 1))
     state = evolve.init(jax.random.key(0), np.random.default_rng(0).random((8, 2), np.float32))
     return [*found, np.asarray(evolve.run(search, state, 3, mesh=mesh)[1])]

@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -29,10 +29,18 @@ def in_threads(job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     items = list(items)
     if len(items) < 2 or threading.current_thread().name.startswith(_WORKER) or jit_disabled():
         return map(job, items)
-    return _POOL.map(on_this_device(job), items)
+    return _POOL.map(_on_this_device(job), items)
 
 
-def on_this_device(job: Callable[[T], R]) -> Callable[[T], R]:
+def thread_each(job: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map` with all jobs running at once, for jobs that wait on each other."""
+    pool = ThreadPoolExecutor(len(items), _WORKER)
+    results = pool.map(_on_this_device(job), items)
+    pool.shutdown(wait=False)
+    return results
+
+
+def _on_this_device(job: Callable[[T], R]) -> Callable[[T], R]:
     """`job`, for another thread. JAX keeps a default device for each."""
     device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
 

@@ -14,7 +14,7 @@ from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
 from jaxsid.solvers import levenberg
 from jaxsid.solvers.gauss_newton import Cost
-from jaxsid.solvers.objective import Objective
+from jaxsid.solvers.objective import Batch, Objective
 from jaxsid.solvers.observer import Observer, with_old_gain
 
 _OBSERVER_STEPS = 3
@@ -45,6 +45,7 @@ def refine(
     stiffness: Callable[[Any], Any] | None = None,
     states: Any = None,
     stop: threading.Event | None = None,
+    batch: Batch | None = None,
 ) -> Refined:
     """Train on the outputs' log errors, with weight decay towards `anchor`.
 
@@ -62,6 +63,7 @@ def refine(
         chunk=rung.chunk and max(rung.chunk, len(data) // (15 if capacity < 8000 else 120)),
         capacity=capacity,
         fuse=True,
+        batch=batch,
     )
     outputs, point = np.ones(len(model.outputs)), objective.point(model)
     if states is None or not objective.recursion.estimated:
@@ -80,7 +82,7 @@ def refine(
         state_decay=_PINNED if rung.chunk and free else _STATE_DECAY / independent,
     )
     attempt, tolerance = levenberg.init(objective, point), _NEGLIGIBLE / len(data)
-    burst = _FUSED_STEPS if objective.fused else 1
+    burst = _FUSED_STEPS if objective.fused or batch else 1
     for done in range(0, max(rung.steps, 1), burst):
         steps = min(burst, rung.steps - done)
         (attempt,) = levenberg.advance(objective, cost, [attempt], steps, tolerance=tolerance)
@@ -88,7 +90,7 @@ def refine(
             break
     trained, moments = objective.model(attempt.point), attempt.sums.moments
     if rung.observed:
-        observer = Observer(trained, data, capacity, fuse=True)
+        observer = Observer(trained, data, capacity, fuse=True, batch=batch)
         trained = observer.attach(trained, moments, _OBSERVER_STEPS * free)
     else:
         trained = with_old_gain(trained, moments, attempt.sums.losses)

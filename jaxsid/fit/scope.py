@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Float
 
 from jaxsid.core.errors import DataWarning, InputError
@@ -40,6 +41,7 @@ class Scope:
     - `longest`: the most lags of one channel that the rows can afford.
     - `warmup`: the history that models get, which is at most the user's `most_history`.
     - `horizon`: where models are judged.
+    - `mesh`: the devices that share the training, or None for the default one.
     """
 
     diagnosis: Diagnosis
@@ -52,6 +54,7 @@ class Scope:
     most_parameters: float
     most_history: float
     seed: int
+    mesh: Mesh | None = None
     _results: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @property

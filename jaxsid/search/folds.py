@@ -86,12 +86,28 @@ def correlation_time(signals: Float[np.ndarray, "rows outputs"]) -> float:
     return float(np.median(times))
 
 
+def _turns(data: Data) -> list[int]:
+    """For each record, one of three turns. Those that repeat the first's inputs share its turn."""
+
+    @np.errstate(all="ignore")
+    def repeats(u: np.ndarray) -> bool:
+        rows = min(len(u), len(first), rules.SCREENING_ROWS)
+        own, other = (np.nan_to_num(each[:rows] - each[:rows].mean(axis=0)) for each in (u, first))
+        return np.vdot(own, other) ** 2 >= np.vdot(own, own) * np.vdot(other, other) / 2
+
+    first = data.records[0].u
+    return [0 if repeats(u) else index % 3 for index, (u, _) in enumerate(data.records)]
+
+
 def _fold(data: Data, periods: Sequence[int], spans: Spans, scope: Scope) -> Fold:
-    """The same parts of every record and period are held out, so that repeats do not leak."""
+    """The same parts of every period are held out, so that repeats do not leak.
+
+    Records take turns, lest a stage that each of them goes through is never trained on.
+    """
     train, held_out, long_runs, warmup = [], [], [], scope.warmup
-    for (u, y), period in zip(data.records, periods, strict=True):
-        kept = 0
-        for origin, span in itertools.product(range(0, len(y), period), spans):
+    for (u, y), period, turn in zip(data.records, periods, _turns(data), strict=True):
+        kept, own = 0, np.array(spans) - turn * rules.TURN * (spans == rules.HELD_OUT)
+        for origin, span in itertools.product(range(0, len(y), period), own):
             first, end = (min(origin + round(fraction * period), len(y)) for fraction in span)
             if first == end:
                 continue

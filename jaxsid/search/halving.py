@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxsid.core.parallel import in_threads
 from jaxsid.core.progress import Progress
 from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.effort import Rung, step_work
@@ -25,6 +24,8 @@ from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.choice import dominates, leaves_nothing
 from jaxsid.search.folds import Fold, correlation_time
 from jaxsid.search.screening import on_all_folds
+from jaxsid.solvers.lockstep import in_lockstep
+from jaxsid.solvers.objective import Batch
 
 _LOG = logging.getLogger("jaxsid")
 
@@ -51,7 +52,7 @@ def halving(
         rung, count = _afforded(field, rung, allowance, folds)
         parents = list(on_all_folds(field[:count], scope, folds))
         train = functools.partial(_train, rung, scope, folds, checkpoint, stop)
-        fits = in_threads(train, itertools.product(parents, range(len(folds))))
+        fits = in_lockstep(train, itertools.product(parents, range(len(folds))), scope.mesh)
         for parent in parents:
             own = tuple(itertools.islice(fits, len(folds)))
             candidate = replace(parent, fits=own, rung=rung, parent=parent)
@@ -154,6 +155,7 @@ def _train(
     folds: Sequence[Fold],
     checkpoint: Checkpoint,
     stop: threading.Event,
+    batch: Batch | None,
     job: tuple[Candidate, int],
 ) -> Fit:
     candidate, index = job
@@ -166,7 +168,7 @@ def _train(
     if (result := checkpoint.get(label, fit.model)) is None:
         states = fit.states if chunks(candidate.rung) == chunks(rung) else None
         pull = fit.anchor, candidate.family.stiffness
-        result = refine(fit.model, fold.train, rung, scope, *pull, states, stop)[:2]
+        result = refine(fit.model, fold.train, rung, scope, *pull, states, stop, batch)[:2]
         if not stop.is_set():
             checkpoint.put(label, *result)
     return Fit.of(result[0], fold, scope, fit.anchor, result[1])

@@ -7,6 +7,8 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal
 
+from jax.sharding import Mesh
+
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.core.progress import Progress, silent
@@ -27,6 +29,7 @@ from jaxsid.search.finishing import finish
 from jaxsid.search.folds import make_folds, prepared
 from jaxsid.search.halving import halving
 from jaxsid.search.screening import on_all_folds, screen, shortlisted
+from jaxsid.solvers.least_squares import check_mesh
 
 
 def identify(
@@ -46,6 +49,7 @@ def identify(
     key: Any = 0,
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress = silent,
+    mesh: Mesh | None = None,
 ) -> ParetoSet:
     """Search delays, orders and families, and return the models that trade size against error.
 
@@ -56,6 +60,7 @@ def identify(
     - Models are judged at `horizon`, on blocks held out from `data` or else on `validation`.
     - `direct`, `repair` and `rails` are as in `diagnose`.
     - With a `checkpoint` file, the same call goes on from where it was stopped.
+    - The devices of a `mesh` share the training of candidates and folds.
 
     Ctrl-C returns the best found so far. The set's `notes` say what deserves a look.
     """
@@ -65,6 +70,7 @@ def identify(
     for name, value in (("warmup", warmup), ("max_parameters", max_parameters)):
         if value is not None:
             check_count(value, name)
+    check_mesh(mesh)
     _check_rows(check_data(data))
     validation = None if validation is None else prepared(validation, data, repair)
     options = lags, check_horizon(horizon), warmup, direct
@@ -78,7 +84,7 @@ def identify(
         scope = replace(scope, horizon=1, longest=2)
         searched = [family for family in searched if family.linear] or searched
     wanted = max(scope.warmup, *(family.warmup(scope) for family in searched))
-    scope = replace(scope, warmup=min(wanted, warmup or wanted))
+    scope = replace(scope, warmup=min(wanted, warmup or wanted), mesh=mesh)
     folds = make_folds(scope, validation)
     pool: list[Candidate] = []
     with one_blas_thread():

@@ -2,7 +2,9 @@
 
 # Folds. Up to this many rows every row is held out once; longer records afford one split.
 SHORT_ROWS, HELD_OUT = 2500, ((0.375, 0.5), (0.875, 1.0))
-# So is every row of up to this many samples, if they hold fewer independent ones than this.
+# Each further record holds them out this much earlier.
+TURN = 0.125
+# Every row is held out, too, of up to this many samples, if they hold fewer independent ones than this.
 SLOW_SAMPLES, FEW_EVENTS = 8000, 100
 # More rows than these change no decision.
 SCREENING_ROWS, HELD_OUT_ROWS = 12_000, 20_000

@@ -110,6 +110,8 @@ def advance(
     cost = cost._replace(anchor=anchor, state_decay=cost.state_decay + np.float64(0))
     moving = objective.trainable if moving is None else moving
     request = cost, np.int32(steps), moving, np.float64(tolerance), np.bool_(carry_on)
+    if objective.batch is not None:
+        return [objective.batch(_steps, (objective.passes, *request), state) for state in states]
     if objective.fused:
         return [to_numpy(_compiled((objective.held, *request), state)) for state in states]
     if objective.mesh is not None or not (objective.threaded or len(states) == 1):

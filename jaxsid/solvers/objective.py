@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -35,6 +35,9 @@ from jaxsid.solvers.sweep import Recursion, Sums, sweep
 
 # Accelerators need many lanes to be busy. On a CPU, lanes are threads, and worth it if long.
 _ACCELERATOR_LANES, _CPU_LANES, _ROWS_PER_THREAD = 256, 2, 4000
+
+# Calls a function on some arguments, in one program with other threads' like calls.
+Batch = Callable[..., Any]
 
 
 class Point(NamedTuple):
@@ -79,6 +82,7 @@ class Objective:
     of each is part of the point; otherwise `warmup` measured rows set it. Objectives of the same
     `capacity` in rows share their programs. `fuse` asks for the optimiser's loop to be compiled
     too, which pays where many short records are fitted on a CPU; under a trace it always is.
+    With a `batch`, that loop runs vectorised with those of other objectives.
     """
 
     def __init__(
@@ -96,6 +100,7 @@ class Objective:
         capacity: int = 0,
         fuse: bool = False,
         mesh: Any = None,
+        batch: Batch | None = None,
     ) -> None:
         self.traced = traced(model, data, sample_weights)
         self.template = self._padded(model)
@@ -107,7 +112,8 @@ class Objective:
         if all(shape is None for shape in shapes):
             raise InputError("this cell has nothing to train")
         on_cpu = platform() == "cpu"
-        self.mesh, self.threaded = mesh, mesh is None and on_cpu and not self.traced
+        self.mesh, self.batch = mesh, batch
+        self.threaded = mesh is None and batch is None and on_cpu and not self.traced
         threads = len(data) > _CPU_LANES * _ROWS_PER_THREAD and not self.traced
         lanes = (_CPU_LANES if threads else 1) if on_cpu else _ACCELERATOR_LANES
         warmup = model.reach if estimated else model.warmup if warmup is None else warmup

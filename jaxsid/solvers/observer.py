@@ -18,9 +18,12 @@ _ROWS, _SETTLING_ROWS, _RESCUE_STEPS = 2000, 30, 5
 
 
 class Observer:
-    """Fits the gain to one-step errors, for successive versions of one model on the same data."""
+    """Fits the gain to one-step errors, for successive versions of one model on the same data.
 
-    def __init__(self, model: Model, data: Data, capacity: int = 0, fuse: bool = False) -> None:
+    `running` are the `Objective`'s options of how to run.
+    """
+
+    def __init__(self, model: Model, data: Data, capacity: int = 0, **running: Any) -> None:
         self.objective = None
         if isinstance(model.cell, ObservedCell):
             head = data[: max(_ROWS // len(data.records), 10 * model.history)]
@@ -35,7 +38,7 @@ class Observer:
                 estimated=True,
                 sample_weights=weights.astype(float),
                 capacity=capacity or len(data),
-                fuse=fuse,
+                **running,
             )
 
     def attach(self, model: Model, moments: Float[Any, "hidden hidden"], steps: int = 5) -> Model:
