@@ -4,7 +4,7 @@
 SHORT_ROWS, HELD_OUT = 2500, ((0.375, 0.5), (0.875, 1.0))
 # Each further record holds them out this much earlier.
 TURN = 0.125
-# Every row is held out, too, of up to this many samples, if they hold fewer independent ones than this.
+# Up to this many samples count as short too, if fewer than this are independent.
 SLOW_SAMPLES, FEW_EVENTS = 8000, 100
 # More rows than these change no decision.
 SCREENING_ROWS, HELD_OUT_ROWS = 12_000, 20_000

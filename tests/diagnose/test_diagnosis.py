@@ -33,6 +33,17 @@ def test_a_dead_time_of_hundreds_of_samples_is_found():
     assert jaxsid.diagnose(Data(u=u, y=y)).delays == {"u": 260}
 
 
+def test_a_direct_term_with_a_skewed_clock_is_not_taken_for_an_unstable_plant():
+    generator = np.random.default_rng(0)
+    u = lag(generator.normal(size=3001))
+    # The output is read a little later than the input, and so shows some of its next value.
+    y = 0.85 * u[:-1] + 0.15 * u[1:] + 1e-4 * generator.normal(size=3000)
+    u = u[:-1] + 0.02 * generator.normal(size=3000)
+    assert not excitation(Data(u=u, y=y), 0).open_loop
+    found = jaxsid.diagnose(Data(u=u, y=y))
+    assert found.unstable_pole is None and found.delays == {"u": 0}
+
+
 def test_an_idle_input_is_dropped_but_one_that_acts_in_a_product_is_kept():
     generator = np.random.default_rng(0)
     u = generator.uniform(-1, 1, (1200, 3))

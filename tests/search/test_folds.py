@@ -31,10 +31,24 @@ def test_no_scored_row_is_a_training_row(lengths):
 def test_a_repeated_input_is_held_out_at_the_same_phases(jitter):
     generator = np.random.default_rng(0)
     u = np.tile(generator.normal(size=1000), 4) + jitter * generator.normal(size=4000)
-    (fold,) = folds_of(Data(u=u, y=np.arange(4000.0)), 5)
-    trained = np.concatenate([record.y for record in fold.train.records]) % 1000
-    scored = np.concatenate([record.y[5:] for record in fold.held_out.records]) % 1000
+    rows = np.arange(4000.0)
+    (fold,) = folds_of(Data(u=u, y=rows * (-1) ** rows), 5)
+    trained = np.concatenate([abs(record.y) for record in fold.train.records]) % 1000
+    scored = np.concatenate([abs(record.y[5:]) for record in fold.held_out.records]) % 1000
     assert len(scored) == 1000 and not np.isin(scored, trained).any()
+
+
+def test_a_slow_record_of_few_events_has_every_row_held_out():
+    u = np.repeat(np.random.default_rng(0).normal(size=25), 200)
+    folds = folds_of(Data(u=u, y=lag(u)), 5)
+    assert len(folds) == 4 and sum(len(fold.held_out) - 5 for fold in folds) == 5000 - 5
+
+
+def test_the_end_of_a_batch_is_trained_on_unless_the_batches_repeat_their_input():
+    u, y = np.random.default_rng(0).normal(size=(3, 4000)), np.arange(4000.0)
+    for inputs, seen in ((list(u), True), ([u[0], 2 * u[0], 3 * u[0]], False)):
+        (fold,) = folds_of(Data(u=inputs, y=[y] * 3), 5)
+        assert any(3999 in record.y for record in fold.train.records) == seen
 
 
 def test_exact_repeats_are_left_out():
