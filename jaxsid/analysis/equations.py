@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxsid.cells.polynomial import Polynomial
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.tables import Table
 from jaxsid.model.ensemble import as_model
+from jaxsid.model.quantities import owner
 from jaxsid.model.single import Model
 
 # The regressor indices of a term's factors; () is the constant.
@@ -74,6 +75,15 @@ def error_reduction(model: Any) -> Table:
     levels = zip(single.outputs, single.scaling.y_offset, single.scaling.y_scale, strict=True)
     notes = [f"The terms add up to {_centred(f'{n}(t)', o, s, 6)}." for n, o, s in levels if o]
     return Table(("output", "term", "coefficient", "ratio", "cumulative"), rows, notes=notes)
+
+
+def coefficients(model: Model, like: Model) -> Iterator[tuple[str, float]]:
+    """The weights in `equation`, each named by its term. The constant is that of centred terms."""
+    names, factors = like.regressors.names(like.channels), _factors(like, 6)
+    for output, terms in enumerate(user_terms(model)):
+        for term, weight in terms.items():
+            name = _product(term, names if len(term) == 1 else factors) or "constant"
+            yield name + owner(model, output), weight
 
 
 def user_terms(model: Model) -> list[dict[Term, float]]:

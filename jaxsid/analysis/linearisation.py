@@ -19,7 +19,7 @@ from jaxsid.analysis.equilibrium import (
     training_box,
     typical_gain,
 )
-from jaxsid.analysis.parameters import Bounds, bounds
+from jaxsid.analysis.parameters import Bounds, bounds, uncertain
 from jaxsid.analysis.responses import (
     Transfer,
     integrating,
@@ -37,7 +37,7 @@ from jaxsid.model.base import AbstractModel
 from jaxsid.model.covariance import deviations, standard_errors
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.single import Model
-from jaxsid.records.data import Channels, find_channels
+from jaxsid.records.data import Channels, Data, find_channels
 
 # Past this many states, most are stored samples, and a sparse product is the quicker.
 _MOST_DENSE = 200
@@ -200,7 +200,7 @@ class StaticCurve(NamedTuple):
     stable: Bool[np.ndarray, " points"]
 
 
-def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
+def linearise(model: Any, u: Any = None, y: Any = None, data: Data | None = None) -> Linearisation:
     """The free-run dynamics about an equilibrium, stable or not, which is solved for.
 
     `u` and `y` are numbers, lists in which None is free, or mappings from channel names. Free
@@ -210,8 +210,10 @@ def linearise(model: Any, u: Any = None, y: Any = None) -> Linearisation:
     it is the equilibrium nearest to both.
 
     That of a model from `ode` is in continuous time, and its `sampled` is the discrete form.
+
+    For its intervals, a model with no covariance of its own needs the `data` that it was fitted to.
     """
-    model = as_model(model)
+    model = uncertain(as_model(model), data)
     inputs, outputs = (
         operating_values(u, model.inputs, "u"),
         operating_values(y, model.outputs, "y"),

@@ -9,13 +9,19 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from jaxsid.analysis.combinations import remarks
+from jaxsid.analysis.equations import coefficients
 from jaxsid.analysis.intervals import check_level
+from jaxsid.cells.linear import Linear
 from jaxsid.cells.ode import ODE
-from jaxsid.core.errors import listing
+from jaxsid.cells.polynomial import Polynomial
+from jaxsid.core.errors import InputError, listing
 from jaxsid.core.tables import Table
-from jaxsid.model.covariance import check_covariance, standard_errors
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.covariance import has_covariance, standard_errors
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.quantities import estimates
+from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 
 
 class Estimated(NamedTuple):
@@ -74,12 +80,17 @@ class Parameters(Mapping[str, Estimated]):
         return self.table()._repr_html_()
 
 
-def parameters(model: Any) -> Parameters:
+def parameters(model: Any, data: Data | None = None) -> Parameters:
     """The values, standard errors and covariance of a model's parameters, in the data's units.
 
+    A model with no covariance of its own gets one from `data`, the records that it was fitted to.
     In the covariance, one that is not identifiable has an infinite variance, and NaN beside it.
     """
-    named, spread, unknown = estimates(model := check_covariance(as_model(model)))
+    if not isinstance(as_model(model), Model):
+        raise InputError("an ensemble has no parameters of its own; ask for a member's")
+    model = uncertain(as_model(model), data)
+    algebraic = isinstance(model.cell, Linear | Polynomial)
+    named, spread, unknown = estimates(model, coefficients if algebraic else None)
     errors, covariance = standard_errors(spread, unknown), spread.T @ spread
     covariance[unknown] = covariance[:, unknown] = np.nan
     np.fill_diagonal(covariance, errors**2)
@@ -89,6 +100,15 @@ def parameters(model: Any) -> Parameters:
         return Parameters(table, covariance)
     units = dict(zip(cell.names, cell.units, strict=True))
     return Parameters(table, covariance, units, remarks(model, spread, unknown))
+
+
+def uncertain(model: AbstractModel, data: Data | None) -> Any:
+    """The model, with a covariance from the records if it has none."""
+    if data is None or has_covariance(model):
+        return model
+    from jaxsid.fit.training.disturbed import with_errors  # Few calls need to load it.
+
+    return with_errors(model, data)
 
 
 def bounds(value: np.ndarray, error: np.ndarray, level: float) -> Bounds:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import equinox as eqx
@@ -16,6 +16,9 @@ from jaxsid.cells.transfer import Transfer
 from jaxsid.model.covariance import deviations, has_covariance, standard_errors
 from jaxsid.model.disturbance import integrates
 from jaxsid.model.single import Model
+
+# From a model, and the one whose structure counts, to the cell's parameters by name.
+Naming = Callable[[Model, Model], Iterator[tuple[str, float]]]
 
 
 class ProcessPath(NamedTuple):
@@ -64,22 +67,26 @@ class ProcessPath(NamedTuple):
         return f"{' '.join(above)} / {below}" if self.gain else "0"
 
 
-def quantities(model: Model, like: Model) -> dict[str, float]:
+def quantities(model: Model, like: Model, own: Naming | None = None) -> dict[str, float]:
     """The values of the parameters that `like` has, in a model of the same structure."""
-    own = {Process: _process, Transfer: _transfer, ODE: _physical}.get(type(model.cell), _leaves)
+    own = own or {Process: _process, Transfer: _transfer, ODE: _physical}.get(
+        type(model.cell), _leaves
+    )
     named = dict(own(model, like))
     for output in range(len(model.outputs) if model.disturbance is not None else 0):
         for letter, values in _noise(model, like, output).items():
-            named |= _numbered(letter, values, _whose(model, output))
+            named |= _numbered(letter, values, owner(model, output))
     return named
 
 
-def estimates(model: Model) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
+def estimates(
+    model: Model, naming: Naming | None = None
+) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
     """The quantities, with their `deviations`."""
-    named = quantities(model, model)
+    named = quantities(model, model, naming)
 
     def values(moved: Model) -> np.ndarray:
-        own = quantities(moved, model)
+        own = quantities(moved, model, naming)
         return np.array([own.get(name, 0.0) for name in named])
 
     return named, *deviations(model, values, 0.0)
@@ -116,7 +123,7 @@ def equations(model: Model) -> list[tuple[str, str]]:
         unit = f" [{units[y]} per {units[u]}]" if units.get(y) and units.get(u) else ""
         rows.append((f"{u} to {y}", f"{path}{unit}"))
         parts = [
-            f"{name} {_with_error(value, errors[name + _whose(model, output, source)])}"
+            f"{name} {_with_error(value, errors[name + owner(model, output, source)])}"
             for name, value in (_shown(path, path) if errors else {}).items()
         ]
         rows += [("", ", ".join(parts))] if parts else []
@@ -138,7 +145,7 @@ def _process(model: Model, like: Model) -> Iterator[tuple[str, float]]:
     for output, source in np.ndindex(len(model.outputs), len(model.inputs)):
         path, pattern = (ProcessPath.of(each, output, source) for each in (model, like))
         for name, value in _shown(path, pattern).items():
-            yield name + _whose(model, output, source), value
+            yield name + owner(model, output, source), value
 
 
 def _shown(path: ProcessPath, pattern: ProcessPath) -> dict[str, float]:
@@ -155,14 +162,14 @@ def _polynomials(model: Model, like: Model) -> list[tuple[str, int, np.ndarray]]
     cell, pattern, scaling, found = model.cell, like.cell, model.scaling, []
     assert isinstance(cell, Transfer) and isinstance(pattern, Transfer)
     for output in range(len(model.outputs)):
-        found.append(("A" + _whose(model, output), 1, cell.a[output, : _order(pattern.a[output])]))
+        found.append(("A" + owner(model, output), 1, cell.a[output, : _order(pattern.a[output])]))
         for source in range(len(model.inputs)):
             path, unit = (output, source), scaling.y_scale[output] / scaling.u_scale[source]
             b, f = cell.b[path][: _order(pattern.b[path])], cell.f[path][: _order(pattern.f[path])]
-            delay, whose = int(model.regressors.u.lag[cell.tap[path][0]]), _whose(model, *path)
+            delay, whose = int(model.regressors.u.lag[cell.tap[path][0]]), owner(model, *path)
             found += [("B" + whose, delay, b * unit), ("F" + whose, 1, f)]
         for letter, values in _noise(model, like, output).items():
-            found.append((letter.upper() + _whose(model, output), 1, values))
+            found.append((letter.upper() + owner(model, output), 1, values))
     return [polynomial for polynomial in found if len(polynomial[2])]
 
 
@@ -186,7 +193,7 @@ def _numbered(letter: str, values: np.ndarray, whose: str) -> dict[str, float]:
     return {f"{letter}{k}{whose}": float(value) for k, value in enumerate(values, 1)}
 
 
-def _whose(model: Model, output: int, source: int | None = None) -> str:
+def owner(model: Model, output: int, source: int | None = None) -> str:
     """The end of a name, where there is more than one output, or path, that it could mean."""
     if source is None:
         return f" of {model.outputs[output]}" * (len(model.outputs) > 1)

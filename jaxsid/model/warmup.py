@@ -53,6 +53,8 @@ def filtered_state(
         *([noise.spread[i] * variance[i] for i in range(outputs)] if noise.order else []),
     )
     free, size = model.undisturbed(), len(mean)
+    # A clipped output has no slope, so could never bring back a state that lies beyond a rail.
+    unrailed = free.replaced(rails=None)
 
     def sample(carry: Any, row: tuple[Array, Array]) -> tuple[Any, None]:
         (past_u, mean, covariance, seen), (u, y) = carry, row
@@ -63,7 +65,7 @@ def filtered_state(
             (past_y, hidden, drift), shocks = parts(point[:size]), point[size:]
             now = state._replace(u=past_u, y=past_y, hidden=hidden)
             later = free.step(now, u, jnp.zeros_like(y), jnp.zeros(outputs, bool))
-            made = model.scaling.scale_y(free.emit(now, u)) + noise.expected(drift) + shocks
+            made = model.scaling.scale_y(unrailed.emit(now, u)) + noise.expected(drift) + shocks
             drift = noise.drifted(drift) + (noise.ma - noise.ar) * shocks[:, None]
             joint = ravel_pytree((later.y, later.hidden, drift, made))[0]
             return joint, (joint, later.u)
@@ -72,7 +74,7 @@ def filtered_state(
         covariance = slopes @ block_diag(covariance, jnp.diag(variance)) @ slopes.T
         measured = ~jnp.isnan(y) & ~model.railed_alike(y, joint[size:])
         picks = jnp.eye(outputs, size + outputs, size, dtype)
-        rows = picks, jnp.where(measured, y, 0), measured, variance
+        rows = picks, jnp.where(measured, y, 0), measured, model.railed_alike(y, y), variance
         (joint, covariance), _ = jax.lax.scan(_conditioned, (joint, covariance), rows)
         covariance = (covariance + covariance.T)[:size, :size] / 2
         return (past_u, joint[:size], covariance, noise.advance(seen, 0 * variance, measured)), None
@@ -85,8 +87,12 @@ def filtered_state(
 
 
 def _conditioned(belief: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
-    """The belief once the entry that `pick` marks is known. One at a time needs no inverse."""
-    (mean, covariance), (pick, value, measured, least) = belief, row
+    """The belief once the entry that `pick` marks is known. One at a time needs no inverse.
+
+    A value at a rail is only a bound: it pushes a mean that falls short, and settles nothing.
+    """
+    (mean, covariance), (pick, value, measured, railed, least) = belief, row
     shared = covariance @ pick
     gain = jnp.where(measured, shared / jnp.maximum(shared @ pick, least), 0)
-    return (mean + gain * (value - mean @ pick), covariance - gain[:, None] * shared[None, :]), None
+    learned = jnp.where(railed, 0, gain)[:, None] * shared[None, :]
+    return (mean + gain * (value - mean @ pick), covariance - learned), None

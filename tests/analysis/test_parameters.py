@@ -89,8 +89,9 @@ def test_a_model_without_a_covariance_of_its_own_says_so():
     data = Data(**dict(zip("uy", plants.lag_log(np.random.default_rng(3), 400), strict=True)))
     model = fit_process(data)
     edited = model.replaced(cell=replace(model.cell, gain=1.1 * model.cell.gain))
-    for other in (edited, jaxsid.Ensemble([model])):
-        with pytest.raises(InputError, match="no parameter covariance"):
-            parameters(other)
+    with pytest.raises(InputError, match="no parameter covariance"):
+        parameters(edited)
+    with pytest.raises(InputError, match="ensemble has no parameters"):
+        parameters(jaxsid.Ensemble([model]), data)
     with pytest.raises(InputError, match="no parameter covariance"):
         linearise(jaxsid.fit_arx(data, Lags(1, 1))).gain_interval()

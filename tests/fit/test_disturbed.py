@@ -1,5 +1,7 @@
 """Any cell trained together with its disturbance."""
 
+from dataclasses import replace
+
 import numpy as np
 import optax
 import pytest
@@ -37,6 +39,44 @@ def test_an_arx_cell_with_a_disturbance_is_the_box_jenkins_fit():
     theirs = jaxsid.fit_transfer(data, nb=1, nf=1, nc=1, nd=1, nk=1)
     found, expected = (np.ravel(jaxsid.linearise(m, u=0).gain_interval()) for m in (ours, theirs))
     np.testing.assert_allclose(found, expected, atol=0.15 * (expected[2] - expected[1]))
+    for name in ("c1", "d1"):
+        errors = [jaxsid.parameters(each)[name].error for each in (ours, theirs)]
+        assert errors[0] == pytest.approx(errors[1], rel=0.2)
+
+
+def coloured_log(seed):
+    generator = np.random.default_rng(seed)
+    u = plants.moves(generator, 1500, 12)
+    noise = lfilter([1, -0.6], [1, -0.95], 0.2 * generator.normal(size=1500))
+    return Data(u=10 * u, y=lfilter([0, 0.4], [1, -0.8], u) + noise)
+
+
+def test_records_give_a_biased_fit_errors_the_size_of_its_misses():
+    scores = []
+    for data in map(coloured_log, range(8)):
+        model = jaxsid.fit_arx(data, Lags(1, 1))
+        table = jaxsid.parameters(model, data)
+        assert table["y(t-1)"].value == pytest.approx(-jaxsid.arx_polynomials(model)[0][1])
+        gain, _, upper = np.ravel(jaxsid.linearise(model, data=data).gain_interval(0.6827))
+        (pole, error), (weight, spread) = table["y(t-1)"], table["u(t-1)"]
+        scores.append(
+            [(pole - 0.8) / error, (weight - 0.04) / spread, (gain - 0.2) / (upper - gain)]
+        )
+    # Least squares is biased here by many times its own standard errors.
+    assert np.mean(scores, axis=0)[0] < -0.7
+    np.testing.assert_allclose(np.sqrt(np.mean(np.square(scores), axis=0)), 1, atol=0.45)
+
+
+def test_an_ensemble_gets_intervals_that_are_saved_with_it(tmp_path):
+    data = coloured_log(0)
+    arx = jaxsid.fit_arx(data, Lags(1, 1))
+    idle = arx.replaced(cell=replace(arx.cell, weights=arx.cell.weights * [1, 0]))
+    point = jaxsid.linearise(jaxsid.Ensemble([idle, arx], [0.3, 0.7]), u=0, data=data)
+    gain, _, upper = np.ravel(point.gain_interval(0.6827))
+    assert upper - gain == pytest.approx(0.2 - gain, rel=0.25)
+    jaxsid.save(point.origin[0], tmp_path / "model")
+    again = jaxsid.linearise(jaxsid.load(tmp_path / "model"), u=0)
+    assert again.gain_interval(0.6827).upper == pytest.approx(upper)
 
 
 def test_a_network_learns_a_curve_and_not_the_drift(tmp_path):

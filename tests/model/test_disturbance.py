@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 import jaxsid
 from jaxsid import Data, Lags, predict, simulate
+from jaxsid.cells.transfer import Transfer
 from jaxsid.model.disturbance import Disturbance
 from tests import plants
 from tests.handmade import linear
@@ -74,6 +75,16 @@ def test_it_is_saved_and_does_not_enter_the_linearisation(tmp_path):
     point = jaxsid.linearise(loaded, u=1)
     assert point.stable and np.allclose([point.gain.item(), point.y.item()], 2)
     assert "ARIMA(0,1,1) noise" in repr(loaded)
+
+
+def test_a_warm_up_brings_back_a_state_that_starts_beyond_a_rail():
+    # At rest it lies at 3, above its rail. The record creeps up to the rail.
+    a, b, f = np.zeros((1, 0)), np.full((1, 1, 1), 0.05), np.full((1, 1, 1), -0.95)
+    cell = Transfer(a, b, f, np.full(1, 3.0), np.zeros((1, 1, 1), np.int32), np.ones((1, 1, 1)))
+    noise, rails = Disturbance.of([[-0.5]], [[]], [1e-4]), np.array([[-np.inf], [2.0]])
+    model = jaxsid.Model(cell, jaxsid.Lags(nb=1, na=0), rails=rails, disturbance=noise)
+    data = Data(u=np.zeros(40), y=np.minimum(3 - 4 * 0.95 ** np.arange(40), 2))
+    assert_allclose(predict(model, data, "free", 10), data.y, atol=0.01)
 
 
 def test_samples_at_a_rail_do_not_erase_the_disturbance():

@@ -17,17 +17,21 @@ from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.fit.training.job import Job
-from jaxsid.model.covariance import with_trained_covariance
+from jaxsid.model.base import AbstractModel
+from jaxsid.model.covariance import main_member, with_covariance_of, with_trained_covariance
 from jaxsid.model.disturbance import Disturbance, integrates
+from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model, push, tap
+from jaxsid.model.time_step import without_time_step
 from jaxsid.model.warmup import SETTLING_ROWS
-from jaxsid.records.data import Data
+from jaxsid.records.data import Data, with_channels
+from jaxsid.records.excerpts import at_most
 from jaxsid.solvers import levenberg
-from jaxsid.solvers.arma import DISTURBANCES
+from jaxsid.solvers.arma import DISTURBANCES, Noise
 from jaxsid.solvers.gauss_newton import Cost, solution
-from jaxsid.solvers.objective import Objective
+from jaxsid.solvers.objective import Objective, Point
 from jaxsid.solvers.process.forms import Paths
 from jaxsid.solvers.process.search import searched
 from jaxsid.solvers.series import output_series
@@ -35,6 +39,11 @@ from jaxsid.solvers.standard_errors import factors
 
 # The noise's orders are chosen on the errors of the dynamics, so again once those have moved.
 _ROUNDS = 3
+_BRIEF_STEPS, _BRIEF_ROWS = 15, 12_000
+# Single precision puts a prediction this near to its rail.
+_AT_RAIL = 1e-4
+
+Left = Float[np.ndarray, "rows outputs"]
 
 
 class _Disturbed(Cell):
@@ -90,60 +99,103 @@ class _Disturbed(Cell):
 
 def with_disturbance(starts: Sequence[Model], job: Job, kind: str) -> Model:
     """The model of least prediction error from any of these, with its covariance."""
-    sound = [each.with_info(warmup=job.warmup) for each in starts]
-    sound = [each for each in sound if not np.isinf(_left(each, job.data)).any()]
-    if not sound:
-        raise InputError("the model diverges on these records, so its errors have no disturbance")
-    fits = [_fitted(each.trimmed(), job, kind) for each in sound]
+    runs = _bounded([each.with_info(warmup=job.warmup).trimmed() for each in starts], job.data)
+    fits = [_fitted(*run, job.data, kind, job.iterations, job.weight_decay) for run in runs]
     return min(fits, key=lambda fit: fit.info.details["loss"])
 
 
-def _fitted(model: Model, job: Job, kind: str) -> Model:
-    data = job.data
-    noise, solved, history = _noise_of(model, data, kind), None, []
-    for _ in range(_ROUNDS):
-        table = model.regressors
-        inputs = table.keep(np.arange(table.size) >= len(table.y.lag))._replace(reaches=None)
-        walks = np.array([[integrates(row)] for row in noise.ar])
-        free = (noise.ar != 0) & ~walks, noise.ma != 0
-        pair = _Disturbed(
-            model.cell, noise.ar, noise.ma, free, model.replaced(cell=None, info=None)
-        )
-        both = Model(pair, inputs, model.scaling, model.info, rails=model.rails)
-        objective = Objective(both, data, 1, estimated=pair.hidden_size > 0)
-        decay = job.weight_decay / noise.variance.mean() * objective.decayed
-        decay = decay + objective.flat(pair.priors()) / objective.passes.totals.sum()
-        cost = Cost(np.full(len(walks), 1 / len(walks)), decay, logarithmic=True)
-        points = levenberg.settle_states(objective, cost, [objective.point(both)])
-        begun = levenberg.begin(objective, cost, points)
-        (state,) = levenberg.advance(objective, cost, begun, job.iterations)
+def disturbed(model: Model, data: Data, steps: int = _BRIEF_STEPS) -> Model:
+    """A fitted model after a brief refit on the prediction error: with a disturbance and a
+    covariance. A network's weights are held near to those that it came with.
+    """
+    data = at_most(with_channels(data, model.channels), _BRIEF_ROWS)
+    timed = len(data.inputs) > len(model.inputs)
+    start = model.with_time_step() if timed else model
+    (run,) = _bounded([start.undisturbed()], data)
+    refit = _fitted(*run, data, "auto", steps, 0.0, held=model.cell.like_sized)
+    return without_time_step(refit) if timed else refit
+
+
+def with_errors(model: AbstractModel, data: Data) -> AbstractModel:
+    """The same dynamics with a covariance, which allows for their bias. See `model.covariance`."""
+    member = main_member(model)
+    uncertain = with_covariance_of(member, disturbed(member, data))
+    if isinstance(model, Ensemble):
+        return model.replaced(members=tuple(uncertain if m is member else m for m in model.members))
+    return uncertain
+
+
+def _bounded(models: Sequence[Model], data: Data) -> list[tuple[Model, Left]]:
+    """Those whose free run stays finite, with what it leaves."""
+    runs = [(model, _left(model, data)) for model in models]
+    if not (runs := [run for run in runs if not np.isinf(run[1]).any()]):
+        raise InputError("the model diverges on these records, so its errors have no disturbance")
+    return runs
+
+
+def _fitted(
+    model: Model, left: Left, data: Data, kind: str, steps: int, decay: float, held: bool = False
+) -> Model:
+    start, noise, history = model.cell, _noise_of(left, data, kind), []
+    while True:
+        pair, objective = _paired(model, noise, data)
+        rows, outputs = objective.passes.totals.sum(), len(noise.ar)
+        pull = decay / noise.variance.mean() * objective.decayed
+        pull = pull + (objective.flat(pair.priors()) + held * objective.decayed) / rows
+        anchor = Point(held * objective.decayed * objective.flat(replace(pair, cell=start)), 0.0)
+        cost = Cost(np.full(outputs, 1 / outputs), pull, True, anchor)
+        points = [Point(objective.flat(pair), objective.starts)]
+        begun = levenberg.begin(objective, cost, levenberg.settle_states(objective, cost, points))
+        (state,) = levenberg.advance(objective, cost, begun, steps)
         history.append(float(np.exp(np.log(state.sums.losses).mean())))
-        solved, kinds = solution(objective, cost, state), noise.kinds
+        solved = solution(objective, cost, state)
         model = model.replaced(cell=solved.model.cell.cell)  # pyright: ignore[reportAttributeAccessIssue]
-        noise = _noise_of(model, data, kind)
-        if noise.kinds == kinds:
+        # The last round's orders stay, since they are those of the covariance.
+        kept = noise if len(history) == _ROUNDS else None
+        kinds, noise = noise.kinds, _noise_of(_left(model, data), data, kind, kept)
+        if kept is not None or noise.kinds == kinds:
             break
-    assert solved is not None
     details = {"loss": history[-1], "loss_history": history}
-    warmup = max(
-        model.warmup, model.reach + min(SETTLING_ROWS, len(data) // len(data.records) // 8)
-    )
+    settling = min(SETTLING_ROWS, len(data) // len(data.records) // 8)
+    warmup = max(model.warmup, model.reach + settling)
     model = model.replaced(disturbance=noise)
     model = model.with_info(warmup=warmup, details=details, errors={}, notes=())
     moved = objective.trainable
-    return with_trained_covariance(model, factors(solved.information[np.ix_(moved, moved)]), moved)
+    spread = factors(solved.information[np.ix_(moved, moved)])
+    return with_trained_covariance(model, spread, moved, pair.free)
 
 
-def _left(model: Model, data: Data) -> Float[np.ndarray, "rows outputs"]:
-    return -record_errors(model, data, "free", model.warmup) / model.scaling.y_scale
+def _paired(model: Model, noise: Disturbance, data: Data) -> tuple[_Disturbed, Objective]:
+    table = model.regressors
+    inputs = table.keep(np.arange(table.size) >= len(table.y.lag))._replace(reaches=None)
+    walks = np.array([[integrates(row)] for row in noise.ar])
+    free = (noise.ar != 0) & ~walks, noise.ma != 0
+    pair = _Disturbed(model.cell, noise.ar, noise.ma, free, model.replaced(cell=None, info=None))
+    both = Model(pair, inputs, model.scaling, model.info, rails=model.rails)
+    return pair, Objective(both, data, 1, estimated=pair.hidden_size > 0)
 
 
-def _noise_of(model: Model, data: Data, kind: str) -> Disturbance:
-    """The filter of greatest likelihood for what the free run leaves, with its orders chosen."""
+def _left(model: Model, data: Data) -> Left:
+    """What the free run leaves. Where both lie at a rail, the disturbance does not show."""
+    left = -record_errors(model, data, "free", model.warmup) / model.scaling.y_scale
+    if model.rails is None:
+        return left
+    y, (low, high) = np.vstack([record.y for record in data.records]), model.rails
+    return np.where(((y <= low) | (y >= high)) & (abs(left) < _AT_RAIL), np.nan, left)
+
+
+def _noise_of(left: Left, data: Data, kind: str, like: Disturbance | None = None) -> Disturbance:
+    """The filter of greatest likelihood, with its orders chosen or `like` another's."""
     ends = np.cumsum([len(record.y) for record in data.records])
-    errors = Data(y=np.split(_left(model, data), ends[:-1]), outputs=data.outputs)
+    errors, found = Data(y=np.split(left, ends[:-1]), outputs=data.outputs), []
     with one_blas_thread(), np.errstate(all="ignore"):
-        series = output_series(errors, Scaling.identity(0, len(data.outputs)))
-        found = [searched(own, Paths([], own.longest), DISTURBANCES[kind]) for own in series]
+        for output, own in enumerate(output_series(errors, Scaling.identity(0, left.shape[1]))):
+            noises = DISTURBANCES[kind] if like is None else [_orders(like, output)]
+            found.append(searched(own, Paths([], own.longest), noises))
     ar, ma = zip(*(each.noise for each in found), strict=True)
     return Disturbance.of(ar, ma, [each.variance for each in found])
+
+
+def _orders(noise: Disturbance, output: int) -> Noise:
+    ar, ma, walk = noise.ar[output], noise.ma[output], integrates(noise.ar[output])
+    return Noise(int(np.count_nonzero(ar)) - walk, int(np.count_nonzero(ma)), walk)
