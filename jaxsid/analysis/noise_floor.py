@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
+from jaxsid.core.parallel import one_blas_thread
 from jaxsid.records.data import Data
 
 # An error within this factor of the floor is at it, for all that the estimate can tell.
@@ -21,7 +22,9 @@ def noise_floor(
     NaN where the errors are too few or not finite.
     """
     u, y = (np.vstack(parts) for parts in zip(*data.records, strict=True))
-    return np.array([_floor(u[:, :_MOST_INPUTS], *own) for own in zip(y.T, errors.T, strict=True)])
+    with one_blas_thread():
+        pairs = zip(y.T, errors.T, strict=True)
+        return np.array([_floor(u[:, :_MOST_INPUTS], *own) for own in pairs])
 
 
 @np.errstate(all="ignore")

@@ -105,7 +105,7 @@ def check_gains(
     # A log that is too short for its plant to settle shows an integrator.
     unsettled = integrates & ~np.isnan(modelled)
     modelled = np.where(np.isnan(modelled) | integrates, seen, modelled)
-    missed, size = seen - modelled, abs(seen)
+    missed, size = seen - modelled, abs(np.where(doubt < np.inf, seen, modelled))
     if indirect.any():
         moved, spread = process_gains(_refitted(witness, errors, data, diagnosis))
         missed, doubt = np.where(indirect, moved - seen, missed), np.where(indirect, spread, doubt)
@@ -116,7 +116,9 @@ def check_gains(
     slight = _NEGLIGIBLE * scaling.y_scale[:, None] / scaling.u_scale / duration
     tolerance = np.maximum(TOLERANCE * size, slight)
     known = (HALF_WIDTH * doubt <= tolerance) & (abs(missed) <= tolerance) & ~unsettled
-    status = np.where(known | (HALF_WIDTH * own_errors <= tolerance), "confirmed", "undetermined")
+    allowed = abs(missed) <= np.maximum(HALF_WIDTH * doubt, tolerance)
+    vouched = allowed & (HALF_WIDTH * own_errors <= tolerance)
+    status = np.where(known | vouched, "confirmed", "undetermined")
     wrong = abs(missed) > np.maximum(_CONTRADICTION * doubt, tolerance)
     status = np.where(wrong, "contradicted", status)
     columns = modelled, modelled + missed, doubt, tolerance, integrates, status
@@ -136,29 +138,30 @@ def _refitted(witness: Model, errors: Errors, data: Data, diagnosis: Diagnosis) 
     return witness_of(mixed, diagnosis, paths=kinds)
 
 
-def step_tests(gains: Sequence[Gain], witness: Model, errors: Errors, data: Data) -> list[StepTest]:
+def step_tests(
+    gains: Sequence[Gain], witness: Model, errors: Errors, data: Data, spans: np.ndarray
+) -> list[StepTest]:
     """For each input with a gain in doubt, steps that would bring that within its tolerance.
 
     One step misreads a gain by as much as the disturbance moves while it is held, which the
-    witness's `errors` show. The steps span what the input spans in the log, unless too many of
-    those would be needed.
+    `errors` show. The steps are as large as the input's `spans`, unless too many of those would be
+    needed.
     """
     paths, tick, tests = paths_of(witness), data.sample_time or 1, []
-    u = np.vstack([record.u for record in data.records])
     vague = [gain for gain in gains if gain.status == "undetermined" or gain.is_vague]
     for source in sorted({gain.source for gain in vague}):
         own = [gain for gain in vague if gain.source == source]
         # A path that the log does not show is taken to be as slow as the output's slowest.
         known = [p for (y, _), p in paths.items() if p.gain and y in (g.output for g in own)]
-        settling = max((p.dead_time + 5 * _slowest(p) for p in known), default=len(u) * tick / 8)
-        hold = int(np.clip(math.ceil(settling / tick), 10, 10 * len(u)))
+        settling = max((p.dead_time + 5 * _slowest(p) for p in known), default=len(data) * tick / 8)
+        hold = int(np.clip(math.ceil(settling / tick), 10, 10 * len(data)))
         needed = max(
             HALF_WIDTH
             * _wander(errors[:, gain.output], hold)
             / (gain.tolerance * (hold * tick if gain.integrates else 1))
             for gain in own
         )
-        size = max(np.nanmax(u[:, source]) - np.nanmin(u[:, source]), needed / _MOST_STEPS**0.5)
+        size = max(spans[source], needed / _MOST_STEPS**0.5)
         if size > 0:
             steps = max(2 * math.ceil((needed / size) ** 2 / 2 - 1e-9), _FEWEST_STEPS)
             tests.append(StepTest(source, steps, float(size), hold))

@@ -17,6 +17,7 @@ from jaxsid.analysis.parameters import parameters
 from jaxsid.analysis.words import in_words
 from jaxsid.core.atomic import StrPath, check_writable, write_atomically
 from jaxsid.core.errors import DataWarning, DivergenceWarning, InputError
+from jaxsid.core.parallel import one_blas_thread
 from jaxsid.core.tables import Table
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.covariance import has_covariance
@@ -57,7 +58,7 @@ def write_report(
     also returned, with its `grade` ("good", "fair" or "poor"), `headline` and `checks`.
     """
     check_writable(path)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), one_blas_thread():
         # The page tells of divergence and extrapolation, and the browser supplies the glyphs.
         warnings.simplefilter("ignore", DivergenceWarning)
         warnings.simplefilter("ignore", DataWarning)

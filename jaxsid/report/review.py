@@ -191,7 +191,9 @@ class Review:
             return []
         both = [self._errors(each, "free") for each in (self.witness, self.model)]
         errors = min(both, key=lambda each: np.log(_rms(each) + 1e-300).sum())
-        return gains.step_tests(self.gains, self.witness, errors, self.sample)
+        ranges = [own for each in (self.witness, self.model) if (own := each.info.ranges)]
+        spans = np.ptp(ranges, axis=2).max(axis=0)
+        return gains.step_tests(self.gains, self.witness, errors, self.sample, spans)
 
     def _errors(self, model: AbstractModel, horizon: Horizon) -> Errors:
         warmup = self.scores[0].warmup if model is self.model else model.warmup

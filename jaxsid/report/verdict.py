@@ -13,6 +13,7 @@ from jaxsid.model.rollout import horizon_name
 from jaxsid.report.gains import HALF_WIDTH, LEVEL, TOLERANCE, Gain, StepTest
 from jaxsid.report.review import Review
 from jaxsid.report.wording import duration, number, quantity, some
+from jaxsid.search.rules import EXACT
 
 Grade = Literal["poor", "fair", "good", "note"]
 _ORDER: tuple[Grade, ...] = "poor", "fair", "good", "note"
@@ -94,8 +95,8 @@ def _accuracy(review: Review) -> Check:
     if fit >= _GOOD_FIT:
         return Check("Accuracy", "good", text)
     if _misses_only_disturbances(review):
-        text += " The inputs do not explain the errors, so an unmeasured disturbance causes them."
-        headline = "The gains are right, but something else moves the outputs too."
+        text += " The inputs explain none of the errors, which suggests a disturbance."
+        headline = "The gains hold, but something else seems to move the outputs too."
         return Check("Accuracy", "fair", text, headline)
     if fit >= _FAIR_FIT:
         headline = "The model follows the main movements, with clear errors."
@@ -134,6 +135,9 @@ def _gains(review: Review) -> Check | None:
         return Check("Gains", "poor", text, "The records contradict the model's gain.")
     if unknown:
         return Check("Gains", "fair", text, "This log does not determine the model's gain.")
+    if any(HALF_WIDTH * gain.error > gain.tolerance for gain in review.gains):
+        text = f"The model's own intervals are within {TOLERANCE:.0%}, and these records agree."
+        return Check("Gains", "good", text)
     text = (
         f"Allowing for drift and feedback, the records bear out "
         f"{'each gain that matters' if review.gains[1:] else 'the gain'} to within {TOLERANCE:.0%}."
@@ -187,6 +191,8 @@ def _linear(review: Review) -> Check | None:
 
 
 def _floor(review: Review) -> Check | None:
+    if (review.scores[0].relative_mse < EXACT**2).all():
+        return Check("Noise floor", "good", "The errors are only rounding.")
     with np.errstate(all="ignore"):
         ratios = review.scores[0].rmse / review.floor
     if not np.isfinite(ratios).any():
@@ -195,7 +201,7 @@ def _floor(review: Review) -> Check | None:
     name = review.model.outputs[index]
     text = (
         f"About {quantity(review.floor[index], review.model.channels, name, 2)} of {name} is "
-        f"noise that nothing foretells. The error is {ratios[index]:.2f} times that"
+        f"noise that nothing foretells. The error is {number(ratios[index])} times that"
     )
     if ratios[index] <= NEAR_FLOOR:
         return Check("Noise floor", "good", f"{text}, so little is left to gain.")
