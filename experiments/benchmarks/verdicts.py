@@ -38,7 +38,7 @@ if __name__ == "__main__":
     print("|---|---|---|---|---|---|")
     for name, factor in {"Right": 1.0, "70% too high": 1.7, "40% too low": 0.6}.items():
         counts: Counter[str] = Counter()
-        for data, lag, delay in map(draw, range(LOGS)):
+        for data, lag, delay in map(draw, range(100, 100 + LOGS)):
             # The lag errs with the gain, which keeps the first slope and so hides the fault best.
             review = Review.of(lag_model(factor, factor * lag, delay), data)
             counts.update([judge(review).grade, *(gain.status for gain in review.gains or ())])

@@ -34,10 +34,21 @@ Errors = Float[np.ndarray, "rows outputs"]
 Matrix = Float[np.ndarray, "outputs inputs"]
 
 
+class Rival(NamedTuple):
+    """A linear model of these records: each output's RMSE, and the reviewed model's beside it."""
+
+    model: Model
+    rmse: Float[np.ndarray, " outputs"]
+    own_rmse: Float[np.ndarray, " outputs"]
+    wins: list[bool]
+    loses: list[bool]
+
+
 class Gain(NamedTuple):
     """One path: the `modelled` gain, and the `shown` one with its standard `error`.
 
-    They are rates if the path `integrates`. A difference within `tolerance` does not matter.
+    They are rates if the path `integrates`, but where it is `unsettled` only the records' does.
+    A difference within `tolerance` does not matter.
     """
 
     output: int
@@ -47,6 +58,7 @@ class Gain(NamedTuple):
     error: float
     tolerance: float
     integrates: bool
+    unsettled: bool
     status: Literal["confirmed", "undetermined", "contradicted"]
 
     @property
@@ -88,40 +100,39 @@ def check_gains(
     modelled: Matrix,
     own_errors: Matrix,
     errors: Errors,
-    outdone: Sequence[bool],
-    witness: Model,
+    witness: Rival,
     data: Data,
     diagnosis: Diagnosis,
 ) -> list[Gain]:
     """Each path's standing. `errors` are the model's in free run, and `own_errors` its gains'.
 
-    `modelled` is NaN where the model has no gain at rest. There, and for outputs on which it has
-    `outdone` the witness, their gains cannot be compared. The model's errors are then added to the
+    `modelled` is NaN where the model has no gain at rest. There, and for outputs on which the
+    witness loses to it, their gains cannot be compared. The model's errors are then added to the
     witness's own response, and how far they move its gain is how far the model's is off.
     """
-    paths, (seen, doubt) = paths_of(witness), process_gains(witness)
+    paths, (seen, doubt) = paths_of(witness.model), process_gains(witness.model)
     integrates = np.reshape([path.integrates for path in paths.values()], seen.shape)
-    indirect = np.array(outdone)[:, None] | np.isnan(modelled) | integrates
-    # A log that is too short for its plant to settle shows an integrator.
+    # A drift can pass for an integrator, and so can a plant that has no time to settle.
     unsettled = integrates & ~np.isnan(modelled)
-    modelled = np.where(np.isnan(modelled) | integrates, seen, modelled)
-    missed, size = seen - modelled, abs(np.where(doubt < np.inf, seen, modelled))
+    indirect = (np.array(witness.loses)[:, None] | np.isnan(modelled)) & ~unsettled
+    modelled = np.where(np.isnan(modelled), seen, modelled)
+    missed = seen - modelled
+    size = abs(np.where((doubt < np.inf) | integrates, seen, modelled))
     if indirect.any():
-        moved, spread = process_gains(_refitted(witness, errors, data, diagnosis))
+        moved, spread = process_gains(_refitted(witness.model, errors, data, diagnosis))
         missed, doubt = np.where(indirect, moved - seen, missed), np.where(indirect, spread, doubt)
     scaling = Scaling.of(data)
     # A rate has the whole record in which to move its output.
     longest = max(len(record.y) for record in data.records) * (data.sample_time or 1)
     duration = np.where(integrates, longest, 1)
     slight = _NEGLIGIBLE * scaling.y_scale[:, None] / scaling.u_scale / duration
-    tolerance = np.maximum(TOLERANCE * size, slight)
-    known = (HALF_WIDTH * doubt <= tolerance) & (abs(missed) <= tolerance) & ~unsettled
-    allowed = abs(missed) <= np.maximum(HALF_WIDTH * doubt, tolerance)
-    vouched = allowed & (HALF_WIDTH * own_errors <= tolerance)
-    status = np.where(known | vouched, "confirmed", "undetermined")
+    tolerance, half = np.maximum(TOLERANCE * size, slight), HALF_WIDTH * doubt
+    narrow = np.fmin(half, HALF_WIDTH * own_errors) <= tolerance
+    right = narrow & (abs(missed) <= np.maximum(half, tolerance)) & ~unsettled
     wrong = abs(missed) > np.maximum(_CONTRADICTION * doubt, tolerance)
-    status = np.where(wrong, "contradicted", status)
-    columns = modelled, modelled + missed, doubt, tolerance, integrates, status
+    wrong = np.where(unsettled, np.array(witness.wins)[:, None], wrong)
+    status = np.select([wrong, right], ["contradicted", "confirmed"], "undetermined")
+    columns = modelled, modelled + missed, doubt, tolerance, integrates, unsettled, status
     return [Gain(*path, *(column[path].item() for column in columns)) for path in paths]
 
 

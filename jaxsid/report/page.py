@@ -65,7 +65,7 @@ def write_report(
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         review = Review.of(model, data, horizon, warmup, repair=repair, direct=direct)
         verdict, model = judge(review), review.model
-        title, style = f"Model of {some(model.outputs)}", files(__package__) / "style.css"
+        title, style = f"Model of {some(model.outputs)}", files("jaxsid.report") / "style.css"
         parts = [
             *(_HEAD, tag("title", title), f"<style>{style.read_text()}</style></head><body>"),
             *(tag("h1", title), tag("p", _introduction(review))),

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -65,7 +66,8 @@ def _tables(review: Review, process: Model) -> Iterator[str]:
 
 def _gain_row(review: Review, gain: Gain) -> tuple[str, ...]:
     return (
-        *(_name(review, *gain[:2]), _STANDING[gain.status], number(gain.modelled)),
+        *(_name(review, *gain[:2]), _STANDING[gain.status]),
+        number(gain.modelled) + ", at rest" * gain.unsettled,
         with_interval(gain.shown, HALF_WIDTH * gain.error),
         _gain_unit(review, *gain[:2], gain.integrates),
     )
@@ -123,7 +125,7 @@ def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
         "plant they are an average." + " The model is not stable there." * _runs_away(linear),
     )
     cards = []
-    for at in np.ndindex(outputs, inputs):
+    for at in product(range(outputs), range(inputs)):
         if not steps[at].lines[0].get_ydata().any():
             continue
         per = unit.replace("samples", "sample") or "unit of time"

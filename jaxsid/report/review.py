@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
@@ -31,7 +31,7 @@ from jaxsid.records.excerpts import at_most
 from jaxsid.records.fingerprint import share_known
 from jaxsid.records.lags import Lags
 from jaxsid.report import gains
-from jaxsid.report.gains import HALF_WIDTH, LEVEL, Errors, Gain, StepTest
+from jaxsid.report.gains import HALF_WIDTH, LEVEL, Errors, Gain, Rival, StepTest
 from jaxsid.search import rules
 from jaxsid.search.choice import evidence
 
@@ -43,16 +43,6 @@ _SAMPLE_ROWS, _ROWS_PER_COEFFICIENT, _MOST_LAGS = 12_000, 20, 8
 _MOST_PROPAGATED = 250
 # One model is clearly better than another below this ratio of errors.
 _CLEARLY = 0.9
-
-
-class Rival(NamedTuple):
-    """A linear model of these records: each output's RMSE, and the reviewed model's beside it."""
-
-    model: Model
-    rmse: Float[np.ndarray, " outputs"]
-    own_rmse: Float[np.ndarray, " outputs"]
-    wins: list[bool]
-    loses: list[bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +172,7 @@ class Review:
             doubt = gains.process_gains(self.process)[1]
         elif self.linear and self.is_banded:
             doubt = (self.linear.gain_interval(LEVEL).upper - modelled) / HALF_WIDTH
-        facts = modelled, doubt, self._errors(model, "free"), beside.loses, witness, self.sample
+        facts = modelled, doubt, self._errors(model, "free"), beside, self.sample
         return _if_possible(lambda: gains.check_gains(*facts, diagnosis))
 
     @cached_property

@@ -149,7 +149,7 @@ def _listed(review: Review, gains: Sequence[Gain]) -> str:
     def described(gain: Gain) -> str:
         half = HALF_WIDTH * gain.error
         shown = f"{number(gain.shown - half)} to {number(gain.shown + half)}"
-        if gain.integrates and review.linear and np.isfinite(review.linear.gain[gain[:2]]):
+        if gain.unsettled:
             detail = "the output never settles in them"
         else:
             detail = f"the model has {number(gain.modelled)}, and the records "
