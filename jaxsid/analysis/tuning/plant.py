@@ -11,7 +11,7 @@ from jaxsid.analysis.linearisation import Linearisation, _about
 from jaxsid.analysis.responses import Transfer, integrating, marginal
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
-from jaxsid.model.covariance import has_covariance
+from jaxsid.model.covariance import has_covariance, main_member
 from jaxsid.model.ensemble import Ensemble, weighted_members
 
 LEVEL = 0.99
@@ -50,7 +50,7 @@ class Plant(NamedTuple):
         assert point.origin is not None
         model, *asked = point.origin
         if has_covariance(model):
-            rows = len(model.info.details["covariance_factor"])
+            rows = len(main_member(model).info.details["covariance_factor"])
             limits.check_size("this model's uncertainty", rows, response.size, itemsize=16)
             spread, unknown = point._deviations(lambda own: delayed(own)(logs))
         elif isinstance(model, Ensemble):
