@@ -48,6 +48,7 @@ nav:
   - Use it:
       - models.md
       - tuning.md
+      - filter.md
       - linearisation.md
       - export.md
       - model-files.md

@@ -15,6 +15,7 @@ _NAMES = {
     "analysis.transfer": ("arx_polynomials", "poles", "static_gain"),
     "analysis.intervals": ("predict_interval", "simulate_interval"),
     "analysis.linearisation": ("Linearisation", "linearise", "static_curve"),
+    "analysis.online": ("Filter",),
     "analysis.parameters": ("parameters",),
     "analysis.residuals": ("residual_tests",),
     "analysis.spectra.estimate": ("frequency_estimate",),

@@ -73,6 +73,8 @@ def tour():
     jaxsid.predict_interval(jaxsid.calibrate(polynomial, data), data)
     state = model.initial_state(data.u[:20], data.y[:20])
     model.output(model.advance(state, 0.0), 0.0)
+    online = jaxsid.Filter(polynomial, adapt=True)
+    online.step(online.init(data), 0.0, 0.0)
     jaxsid.linearise(polynomial, u=0.1)
     jaxsid.tune_pid(polynomial, u=0.1).setpoint_response(samples=5)
 

@@ -23,6 +23,7 @@ LIMITS = {
     "layers": 1_024,
     "weights": 2**24,
     "parameters for Levenberg-Marquardt": 5_000,
+    "adapted parameters": 1_000,
     "bytes for one result": 2**31,
     "operations for one result": 10**11,
     "samples made up by resampling": 2**25,

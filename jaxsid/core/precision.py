@@ -28,14 +28,14 @@ with eval_context():
 
 def traced(*trees: Any) -> bool:
     """Whether we are under a JAX transformation."""
-    if _at_top_level():
+    if at_top_level():
         return False
     # Closed-over arguments do not reveal a `jit`; a fresh operation does, at some cost.
     leaves = [*jax.tree.leaves(trees), jax.device_put(np.False_)]
     return any(isinstance(leaf, Tracer) for leaf in leaves)
 
 
-def _at_top_level() -> bool:
+def at_top_level() -> bool:
     return get_opaque_trace_state() == _NO_TRANSFORMATION
 
 
@@ -187,7 +187,7 @@ def pad_axis(array: Any, size: int, axis: int = 0, value: float = 0) -> Any:
 
 def array_module(*trees: Any) -> Any:
     """`jax.numpy` for tracers, else NumPy, whose bookkeeping operations compile nothing."""
-    leaves = () if _at_top_level() else jax.tree.leaves(trees)
+    leaves = () if at_top_level() else jax.tree.leaves(trees)
     return jnp if any(isinstance(leaf, Tracer) for leaf in leaves) else np
 
 

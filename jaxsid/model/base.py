@@ -145,15 +145,15 @@ class AbstractModel(abc.ABC):
 
     def output(self, state: Any, u: Any = None) -> Any:
         """The prediction for this sample, one value per output."""
-        return to_numpy(_call(self.numerics(), "emit", state, _sample(u, len(self.inputs), "u")))
+        return to_numpy(_call(self.numerics(), "emit", state, sample_of(u, len(self.inputs), "u")))
 
     def advance(self, state: Any, u: Any = None, y: Any = None, measured: Any = True) -> Any:
         """The next state. An output that is NaN or not `measured` feeds back its prediction."""
         count = len(self.outputs)
-        y = _sample(np.full(count, np.nan) if y is None else y, count, "y")
+        y = sample_of(np.full(count, np.nan) if y is None else y, count, "y")
         xp = array_module(y, measured)
         measured = xp.full(count, xp.asarray(measured, bool)) & ~xp.isnan(y)
-        u = _sample(u, len(self.inputs), "u")
+        u = sample_of(u, len(self.inputs), "u")
         return to_numpy(_call(self.numerics(), "step", state, u, y, measured))
 
     def check_history(self, samples: int) -> None:
@@ -210,7 +210,7 @@ def signal_table(signal: Any, channels: int, name: str) -> Float[Any, "time chan
     return table
 
 
-def _sample(values: Any, channels: int, name: str) -> Float[Any, " channels"]:
+def sample_of(values: Any, channels: int, name: str) -> Float[Any, " channels"]:
     sample = array_module(values).asarray(() if values is None else values, float).reshape(-1)
     if len(sample) != channels:
         raise InputError(f"{name} has {len(sample)} values; the model needs {channels}")

@@ -12,6 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
 from jaxsid.cells.base import Cell
+from jaxsid.cells.integrators import times
 from jaxsid.core.precision import cast, platform, working_precision
 from jaxsid.model.single import Model
 
@@ -24,7 +25,7 @@ _PLAIN = {
     *("broadcast_in_dim", "reshape", "squeeze", "slice", "dynamic_slice", "gather", "pad", "rev"),
     *("concatenate", "split", "stack", "unstack", "transpose", "reduce_sum", "dot_general"),
     *("convert_element_type", "stop_gradient", "custom_jvp_call", "jit", "while", "scan"),
-    *("is_finite", "reduce_max", "reduce_and", "ceil", "exp2"),
+    *("is_finite", "reduce_max", "reduce_and", "ceil", "exp2", "reduce_or"),
 }
 
 
@@ -34,8 +35,7 @@ def runs_natively(model: Model) -> bool:
     channels = len(model.scaling.u_scale) + len(model.scaling.y_scale)
     ours = type(model.cell).__module__.startswith("jaxsid.cells.")
     return (
-        platform() == "cpu"
-        and jax.__version_info__ < (0, 12)
+        _has_native_loops()
         and model.regressors.reaches is None
         and max(*sizes, model.reach * channels) <= _LARGEST_ARRAY
         and ((ours and not model.continuous) or _is_plain(model))
@@ -56,15 +56,36 @@ def _traces_plainly(structure: Any, leaves: tuple[Any, ...], regressors: int) ->
     def step(cell: Cell) -> Any:
         return cell.react(jnp.zeros(cell.hidden_size), jnp.zeros(regressors), lambda own: own)
 
+    return is_native(step, jax.tree.unflatten(structure, leaves))
+
+
+def is_native(step: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether a native loop can hold this step, here and on arguments of these shapes."""
+
     def plain(jaxpr: Any) -> bool:
         return all(
             each.primitive.name in _PLAIN
+            and not (each.primitive.name == "dot_general" and _is_matrix(each.outvars[0].aval))
             and all(value.aval.size <= _LARGEST_ARRAY for value in (*each.invars, *each.outvars))
             and all(map(plain, jaxprs_in_params(each.params)))
             for each in jaxpr.eqns
         )
 
-    return plain(eqx.filter_make_jaxpr(step)(jax.tree.unflatten(structure, leaves))[0].jaxpr)
+    return _has_native_loops() and plain(eqx.filter_make_jaxpr(step)(*arguments)[0].jaxpr)
+
+
+def _is_matrix(result: Any) -> bool:
+    """A product that gives one is a library call too."""
+    return sum(length > 1 for length in result.shape) > 1
+
+
+def _has_native_loops() -> bool:
+    return platform() == "cpu" and jax.__version_info__ < (0, 12)
+
+
+def product(left: Any, right: Any) -> Any:
+    """The matrix product: fused while it is small enough for a native loop."""
+    return times(left, right) if left.size * right.shape[1] <= _LARGEST_ARRAY else left @ right
 
 
 def scan(step: Callable[[Any, Any], Any], carry: Any, rows: Any, native: bool) -> Any:

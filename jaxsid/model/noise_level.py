@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 
+from jaxsid.cells.ode import ODE
+from jaxsid.cells.state_space import StateSpace
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.single import Model
 
@@ -20,5 +22,10 @@ def one_step_variance(model: AbstractModel) -> Float[Any, " outputs"] | None:
         widths = np.array(errors["half_widths"], float)[:, 0, errors["levels"].index(_LEVEL)]
         if np.isfinite(widths).all():
             return (widths / ndtri((1 + _LEVEL) / 2)) ** 2
+    if isinstance(model, Model) and "loss" in model.info.details:
+        # Training has fitted an observer to these.
+        cell, unit = model.cell, model.scaling.y_scale**2
+        if isinstance(cell, StateSpace | ODE):
+            return (cell.statistics if isinstance(cell, ODE) else cell.prior).noise * unit
     stored = model.info.details.get("innovation_variance")
-    return None if stored is None else np.array(stored, float)
+    return np.array(stored) if isinstance(stored, list) else stored

@@ -21,7 +21,7 @@ from jaxsid.model.disturbance import Disturbance, DisturbanceState
 from jaxsid.model.info import Info
 from jaxsid.model.packing import pack
 from jaxsid.model.scaling import Scaling
-from jaxsid.model.warmup import filtered_state
+from jaxsid.model.warmup import filtered_belief
 from jaxsid.records.lags import Lags, Regressors, Taps
 
 
@@ -155,15 +155,11 @@ class Model(AbstractModel):
         )
 
     def start(self, u: Float[Array, "time inputs"], y: Float[Array, "time outputs"]) -> State:
-        reach = self.reach
-        scaled_u, scaled_y = self.scaling.scale_u(u), self.scaling.scale_y(y)
-        filled = _fill_gaps(scaled_y)
-        state = self.window(scaled_u[:reach], filled[:reach])
-        x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
-        belief = self.cell.belief(x[0]) if len(x) else None
+        reach, scaled_y = self.reach, self.scaling.scale_y(y)
+        state, x, belief = self.opening(u, y)
         # A physical model's own estimate iterates, which a nonlinear plant needs.
         if (belief is not None and not self.continuous) or self.disturbance is not None:
-            return filtered_state(self, state, belief, u[reach:], y[reach:])
+            return filtered_belief(self, state, belief, u[reach:], y[reach:])[0]
         if len(y) > reach:
             state, _ = jax.lax.scan(
                 lambda state, row: (self.step(state, *row, ~jnp.isnan(row[1])), None),
@@ -178,6 +174,17 @@ class Model(AbstractModel):
             estimate = self.cell.estimate_railed(x, scaled_y[reach:], side[reach:])
         return state if estimate is None else state._replace(hidden=estimate)
 
+    def opening(self, u: Array, y: Array) -> tuple[State, Float[Array, "time regressors"], Any]:
+        """The window of a warm-up's first rows, the others' regressors, and the cell's `belief`."""
+        reach, scaled_u, filled = (
+            self.reach,
+            self.scaling.scale_u(u),
+            _fill_gaps(self.scaling.scale_y(y)),
+        )
+        x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
+        belief = self.cell.belief(x[0]) if len(x) else None
+        return self.window(scaled_u[:reach], filled[:reach]), x, belief
+
     def window(self, u: Float[Any, "time inputs"], y: Float[Any, "time outputs"]) -> State:
         """The state that holds the last of these scaled samples, with a hidden part of zero."""
         hidden = array_module(y).zeros(self.cell.hidden_size, y.dtype)
@@ -187,7 +194,7 @@ class Model(AbstractModel):
         x = self._regressors(state.y, self._with_present(state, u))
         predicted = self.respond(state.hidden, x)
         if self.disturbance is not None and state.disturbance is not None:
-            predicted = self._railed(predicted + self.disturbance.expected(state.disturbance.mean))
+            predicted = self.railed(predicted + self.disturbance.expected(state.disturbance.mean))
         return self.scaling.unscale_y(predicted)
 
     def step(
@@ -211,9 +218,9 @@ class Model(AbstractModel):
         """The scaled prediction. Each output sees only the regressors that reach it."""
         reaches = self.regressors.reaches
         if reaches is None:
-            return self._railed(self.cell.output(hidden, x))
+            return self.railed(self.cell.output(hidden, x))
         seen = jnp.where(reaches, x[None, :], 0)
-        return self._railed(jnp.diagonal(jax.vmap(self.cell.output, (None, 0))(hidden, seen)))
+        return self.railed(jnp.diagonal(jax.vmap(self.cell.output, (None, 0))(hidden, seen)))
 
     def react(
         self, hidden: Hidden, x: RegressorVector, y: Outputs, measured: Bool[Array, " outputs"]
@@ -223,9 +230,9 @@ class Model(AbstractModel):
         y = jnp.where(measured, y, 0)
         if self.cell.hidden_size:
             predicted, hidden = self.cell.react(
-                hidden, x, lambda own: jnp.where(measured, y - self._railed(own), 0)
+                hidden, x, lambda own: jnp.where(measured, y - self.railed(own), 0)
             )
-            predicted = self._railed(predicted)
+            predicted = self.railed(predicted)
         else:
             predicted = self.respond(hidden, x)
         return predicted, jnp.where(measured, y, predicted), hidden
@@ -237,7 +244,7 @@ class Model(AbstractModel):
         low, high = self.scaling.scale_y(self.rails)
         return ((y <= low) & (predicted <= low)) | ((y >= high) & (predicted >= high))
 
-    def _railed(self, predicted: Outputs) -> Outputs:
+    def railed(self, predicted: Outputs) -> Outputs:
         if self.rails is None:
             return predicted
         low, high = self.scaling.scale_y(jax.lax.stop_gradient(self.rails))

@@ -24,14 +24,15 @@ SETTLING_ROWS = 20
 _USUAL_NOISE = 1e-3
 
 
-def filtered_state(
+def filtered_belief(
     model: "Model",
     state: "State",
     belief: Any,
     u: Float[Array, "time inputs"],
     y: Float[Array, "time outputs"],
-) -> "State":
-    """The state after these rows, from one that holds the samples before them.
+) -> tuple["State", Float[Array, "size size"]]:
+    """The state after these rows, from one that holds the samples before them, and the covariance
+    of its past outputs, hidden state and disturbance.
 
     `belief` is the mean and covariance of the hidden state, or None if the cell has no idea.
     """
@@ -80,10 +81,10 @@ def filtered_state(
         return (past_u, joint[:size], covariance, noise.advance(seen, 0 * variance, measured)), None
 
     first = state.u, mean, covariance, noise.unseen(dtype)
-    (past_u, mean, _, seen), _ = jax.lax.scan(sample, first, (u, y))
+    (past_u, mean, covariance, seen), _ = jax.lax.scan(sample, first, (u, y))
     past_y, hidden, drift = parts(mean)
     own = None if model.disturbance is None else seen._replace(mean=drift)
-    return state._replace(u=past_u, y=past_y, hidden=hidden, disturbance=own)
+    return state._replace(u=past_u, y=past_y, hidden=hidden, disturbance=own), covariance
 
 
 def _conditioned(belief: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, None]:

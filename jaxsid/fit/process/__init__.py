@@ -59,4 +59,9 @@ def fit_process(
             polished(searched(series, Paths(own, series.longest), noises), 0.01)
             for series, own in zip(output_series(data, scaling), rules, strict=True)
         ]
-        return process_of(data, scaling, estimates)
+        model = process_of(data, scaling, estimates)
+    # Scaled as the cell's gains are, for a `Filter` that adapts them.
+    bounds = [list(path.gain) for own in rules for path in own]
+    if np.isfinite(bounds).any():
+        model = model.with_info(details={**model.info.details, "gain_bounds": bounds})
+    return model
