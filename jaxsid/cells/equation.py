@@ -38,7 +38,7 @@ _LINEAR_IN_FIRST = {"div", "gather", "dynamic_slice"}
 
 
 class Equation:
-    """`function(x, u, p)`, where `p` is a dictionary, as a function of three vectors.
+    """`function(x, u, p)`, where `p` is a dictionary, as compiled code calls it.
 
     Two that compute alike are equal, so a lambda that is written anew compiles nothing anew.
     Variables that it reads from outside are frozen as they were.
@@ -55,6 +55,9 @@ class Equation:
         self._traces: dict[bool, Any] = {}
         traced = self._traced(not single_precision())
         self._jaxpr = traced.jaxpr
+        # Whether the result depends on each parameter.
+        marks = np.eye(len(layout), len(layout) + 2, 2, int).tolist()
+        self.reads = tuple(_degrees(traced.jaxpr, own)[0] > 0 for own in marks)
         self._key = hashlib.sha256(f"{traced.jaxpr}".encode() + _constants(traced)).digest()
 
     def __hash__(self) -> int:
@@ -66,19 +69,16 @@ class Equation:
     def __repr__(self) -> str:
         return f"Equation({self.name})"
 
-    def __call__(self, x: Array, u: Array, values: Array) -> Float[Array, " results"]:
+    def __call__(self, x: Array, u: Array, values: Sequence[Array]) -> Float[Array, " results"]:
+        """`values` has an array for each parameter."""
         if jit_disabled():
-            return self._applied(x, u, *parted(values, self.layout))
+            return self._applied(x, u, *values)
         traced = self._traced(x.dtype == np.float64)
-        return eval_jaxpr(traced.jaxpr, traced.consts, x, u, *parted(values, self.layout))[0]
+        return eval_jaxpr(traced.jaxpr, traced.consts, x, u, *values)[0]
 
     def is_affine(self, in_inputs: bool) -> bool:
         """Whether its form proves it affine in the state and, if asked, the inputs with it."""
         return _degrees(self._jaxpr, [1, int(in_inputs)] + [0] * len(self.layout))[0] <= 1
-
-    def reads(self, name: str) -> bool:
-        """Whether the result depends on this parameter."""
-        return _degrees(self._jaxpr, [0, 0, *(own == name for own, _ in self.layout)])[0] > 0
 
     def _applied(self, x: Any, u: Any, *values: Array) -> Array:
         named = {name: value for (name, _), value in zip(self.layout, values, strict=True)}

@@ -5,6 +5,7 @@ These are plain arithmetic in one small loop, which compiles to native code and,
 number of steps, translates to C.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -53,7 +54,7 @@ _COUPLINGS = (
     ),
 )
 # Taylor's series to this order is exact to rounding for a matrix of this norm.
-_TAYLOR_ORDER, _TAYLOR_NORM, _MOST_HALVINGS = 8, 1 / 16, 60
+_TAYLOR_ORDER, _TAYLOR_NORM, _MOST_HALVINGS = 8, 1 / 8, 60
 # A step this short a part of the sample meets no tolerance that a longer one could.
 _SHORTEST = 1e-14
 
@@ -65,8 +66,6 @@ def adaptive(
 
     It is NaN if `most` steps do not get there, and never a worse answer.
     """
-    if method == "exponential":
-        return _exponential(field, z, None)
     attempt, order = (_explicit, 5) if method == "explicit" else (_rosenbrock, 4)
     tolerance = jnp.maximum(tolerance, 20 * float(np.finfo(z.dtype).eps))
 
@@ -94,9 +93,7 @@ def adaptive(
 
 
 def fixed(field: Field, z: Vector, method: Method, steps: int) -> Vector:
-    """The end point after that many equal steps, which are a power of two."""
-    if method == "exponential":
-        return _exponential(field, z, steps.bit_length() - 1)
+    """The end point after that many equal steps."""
     attempt = _explicit if method == "explicit" else _rosenbrock
     return jax.lax.fori_loop(0, steps, lambda _, z: attempt(field, z, 1 / steps)[0], z)
 
@@ -119,30 +116,29 @@ def _rosenbrock(field: Field, z: Vector, length: Any) -> tuple[Vector, Vector]:
     return point + stages[-1], stages[-1]
 
 
-def _exponential(field: Field, z: Vector, halvings: int | None) -> Vector:
-    """Exact for an affine field, by scaling and squaring exp([[J, f], [0, 0]]) - I."""
-    slope, jacobian = with_jacobian(field, z)
+def mean_exponential(jacobian: Matrix, halvings: int | None = None) -> Matrix:
+    """The mean of exp(J t) for t from 0 to 1, by scaling and squaring.
+
+    An affine field moves its state by exactly this times its present value.
+    """
     count: Any = halvings
     if halvings is None:
         norm = jax.lax.stop_gradient(abs(jacobian).sum())
-        count = jnp.clip(
-            jnp.ceil(jnp.log(norm / _TAYLOR_NORM) / np.log(2.0).item()), 0, _MOST_HALVINGS
-        )
-    both = jnp.concatenate([jacobian, slope[:, None]], axis=1) * 0.5**count
-    change = both
-    for power in range(_TAYLOR_ORDER, 1, -1):
-        change = both + times(both[:, :-1], change) * (1 / power)
+        count = jnp.clip(jnp.ceil(jnp.log(norm / _TAYLOR_NORM) / math.log(2)), 0, _MOST_HALVINGS)
+    small = jacobian * 0.5**count
+    identity = mean = jnp.eye(len(small), dtype=small.dtype)
+    for power in range(_TAYLOR_ORDER + 1, 1, -1):
+        mean = identity + times(small, mean) * (1 / power)
 
-    def doubled(change: Matrix) -> Matrix:
-        return 2 * change + times(change[:, :-1], change)
+    def doubled(carry: tuple[Matrix, Matrix, Any]) -> tuple[Matrix, Matrix, Any]:
+        """`change` is the exponential less the identity, which keeps a slow mode's digits."""
+        mean, change, left = carry
+        return mean + 0.5 * times(change, mean), 2 * change + times(change, change), left - 1
 
+    first = mean, times(small, mean), count
     if halvings is None:
-        change, _ = jax.lax.while_loop(
-            lambda carry: carry[1] > 0, lambda c: (doubled(c[0]), c[1] - 1), (change, count)
-        )
-    else:
-        change = jax.lax.fori_loop(0, halvings, lambda _, change: doubled(change), change)
-    return z + change[:, -1]
+        return jax.lax.while_loop(lambda carry: carry[2] > 0, doubled, first)[0]
+    return jax.lax.fori_loop(0, halvings, lambda _, carry: doubled(carry), first)[0]
 
 
 def with_jacobian(function: Field, z: Vector) -> tuple[Vector, Matrix]:
@@ -157,11 +153,9 @@ def _combined(weights: Sequence[float], vectors: Sequence[Vector]) -> Vector:
 
 def times(matrix: Matrix, other: Array) -> Array:
     """The matrix product as a fused sum, which for small ones beats a call to the library."""
-    return (
-        (matrix[:, :, None] * other[None]).sum(1)
-        if other.ndim > 1
-        else (matrix * other[None]).sum(1)
-    )
+    if other.ndim == 1:
+        return (matrix * other[None]).sum(1)
+    return (matrix[:, :, None] * other[None]).sum(1)
 
 
 def inverse(matrix: Matrix) -> Matrix:
@@ -176,31 +170,31 @@ def inverse(matrix: Matrix) -> Matrix:
     return matrix
 
 
-def reversible(function: Callable[..., Array]) -> Callable[..., Array]:
-    """`function` of floating arrays, with a loop of unknown length, fit for `grad`.
+def reversible(function: Callable[[Any], Array], tree: Any) -> Array:
+    """`function(tree)`, which has a loop of unknown length, fit for `grad`.
 
     Such a loop has only forward derivatives. Its Jacobian, once formed, can be used both ways.
     """
-    wrapped = jax.custom_jvp(function)
+    leaves, layout = jax.tree.flatten(tree)
+    wrapped = jax.custom_jvp(lambda *arrays: function(jax.tree.unflatten(layout, arrays)))
 
     def derivative(arrays: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
         moving = [i for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero)]
         ends = np.cumsum([arrays[i].size for i in moving])[:-1]
 
-        def both(*arrays: Array) -> Array:
+        def both(arrays: Sequence[Array]) -> Array:
             def moved(flat: Array) -> Array:
                 parts = dict(zip(moving, jnp.split(flat, ends), strict=True))
-                return function(*(parts.get(i, a).reshape(a.shape) for i, a in enumerate(arrays)))
+                own = [parts[i].reshape(a.shape) if i in parts else a for i, a in enumerate(arrays)]
+                return function(jax.tree.unflatten(layout, own))
 
-            value, jacobian = with_jacobian(
-                moved, jnp.concatenate([arrays[i].ravel() for i in moving])
-            )
+            point = jnp.concatenate([arrays[i].ravel() for i in moving])
+            value, jacobian = with_jacobian(moved, point)
             return jnp.concatenate([jacobian, value[..., None]], axis=-1)
 
-        found = reversible(both)(*arrays)
-        tangent = jnp.concatenate([tangents[i].ravel() for i in moving])
-        slopes = found[..., :-1]
+        found = reversible(both, arrays)
+        tangent, slopes = jnp.concatenate([tangents[i].ravel() for i in moving]), found[..., :-1]
         return found[..., -1], (slopes * jnp.broadcast_to(tangent, slopes.shape)).sum(-1)
 
     wrapped.defjvp(derivative, symbolic_zeros=True)
-    return wrapped
+    return wrapped(*map(jnp.asarray, leaves))

@@ -1,23 +1,28 @@
 """A user's differential equations, sampled."""
 
+import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from jaxsid.cells import integrators
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
-from jaxsid.cells.equation import Equation
+from jaxsid.cells.equation import Equation, parted
 from jaxsid.cells.integrators import Method, reversible, times, with_jacobian
 from jaxsid.cells.parameter import physical
 from jaxsid.core.precision import array_module
 
 # The most steps in a sample of the usual length. An integration that needs more gives NaN.
 MOST_STEPS = 2048
+# The most rows of a warm-up that count. Over more, the model's own errors would pile up.
+MEMORY = 256
 _WARM_UP_ROUNDS = 8
 
 
@@ -47,8 +52,8 @@ class LearnedRates(NamedTuple):
 
 
 class StateStatistics(NamedTuple):
-    """The scaled states' mean and covariance in training, the variance of the scaled errors, and
-    the `gain` by which an error corrects the state.
+    """The scaled states' mean and covariance in training, the variance of the scaled one-step
+    errors, and the `gain` by which an error corrects the state.
     """
 
     mean: Float[Any, " states"]
@@ -92,7 +97,7 @@ class ODE(Cell):
     states: tuple[str, ...] = eqx.field(static=True)
     interpolated: bool = eqx.field(static=True)
     method: Method = eqx.field(static=True)
-    memory: int = eqx.field(static=True, default=256)
+    memory: int = eqx.field(static=True, default=MEMORY)
     steps: int | None = eqx.field(static=True, default=None)
 
     @property
@@ -115,10 +120,19 @@ class ODE(Cell):
 
     def derivative(self, x: Array, u: Array) -> Float[Array, " states"]:
         """The rates, with any learned term. This and `observed` are in physical units."""
-        return _derivative(self.rates, self.values(), self.learned, x, u)
+        return _derivative(self.rates, self._given(self.rates), self.learned, x, u)
 
     def observed(self, x: Array, u: Array) -> Outputs:
-        return self.measure(x, u, self.values())
+        return self.measure(x, u, self._given(self.measure))
+
+    def _given(self, equation: Equation) -> list[Array]:
+        """Each parameter's value. The integration carries derivatives only for those that count."""
+        ends = np.cumsum([math.prod(shape) for _, shape in equation.layout]).tolist()
+        values = zip(parted(self.values(), equation.layout), equation.reads, ends, strict=True)
+        return [
+            value if read and not all(self.fixed[end - value.size : end]) else stop_gradient(value)
+            for value, read, end in values
+        ]
 
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
         return self._seen(self._moved(hidden, x) if self.interpolated else hidden, x)
@@ -144,14 +158,11 @@ class ODE(Cell):
         count = len(inputs.scale)
         first, last = (inputs.offset + inputs.scale * table[:count, lag] for lag in (-1, 0))
         length = table[count, -1] if len(table) > count else jnp.ones((), x.dtype)
-        given = hidden, first, last, length, self.values(), self.learned, self.part(0)
-        leaves, layout = jax.tree.flatten((*given, self.integration))
-        settings = self.rates, self.method, self.steps, self.interpolated
-
-        def integrated(*leaves: Array) -> Hidden:
-            return _integrated(*settings, *jax.tree.unflatten(layout, leaves))
-
-        return (integrated if self.steps else reversible(integrated))(*map(jnp.asarray, leaves))
+        values, states = self._given(self.rates), self.part(0)
+        sample = _Sample(first, last, length, values, self.learned, states, self.integration)
+        # Inputs that move take the time within the sample as one more state.
+        z = jnp.append(hidden, 0) if self.interpolated else hidden
+        return _integrated(self.rates, self.method, self.steps, sample, z)[: len(hidden)]
 
     def belief(self, x: RegressorVector) -> tuple[Hidden, Float[Array, "hidden hidden"]]:
         return self.statistics.mean, self.statistics.covariance
@@ -233,40 +244,49 @@ class ODE(Cell):
         return replace(self, steps=fixed_steps(self))
 
 
-def _derivative(rates: Equation, values: Array, learned: Any, x: Array, u: Array) -> Array:
+def _derivative(rates: Equation, values: list[Array], learned: Any, x: Array, u: Array) -> Array:
     own = rates(x, u, values)
     return own if learned is None else own + learned(jnp.concatenate([x, u]))
 
 
-def _integrated(
-    rates: Equation,
-    method: Method,
-    steps: int | None,
-    interpolated: bool,
-    hidden: Hidden,
-    first: Array,
-    last: Array,
-    length: Array,
-    values: Array,
-    learned: LearnedRates | None,
-    states: Scales,
-    integration: Integration,
-) -> Hidden:
-    duration, size = length * integration.sample_time, len(hidden)
-    pace = duration / states.scale
+class _Sample(NamedTuple):
+    """All that one sample's integration needs: its inputs at both ends, its length, and so on."""
 
-    def field(z: Array) -> Array:
-        u = first + (last - first) * z[size] if interpolated else first
-        x = states.offset + states.scale * z[:size]
-        own = _tamed(_derivative(rates, values, learned, x, u)) * pace
-        return jnp.append(own, 1) if interpolated else own
+    first: Array
+    last: Array
+    length: Array
+    values: list[Array]
+    learned: LearnedRates | None
+    states: Scales
+    integration: Integration
 
-    # Inputs that move take the time within the sample as one more state.
-    z = jnp.append(hidden, 0) if interpolated else hidden
+    def field(self, rates: Equation, z: Array) -> Array:
+        """The scaled states' rates, per sample."""
+        size = len(self.states.scale)
+        u = self.first + (self.last - self.first) * z[size] if len(z) > size else self.first
+        x = self.states.offset + self.states.scale * z[:size]
+        pace = self.length * self.integration.sample_time / self.states.scale
+        own = _derivative(rates, self.values, self.learned, x, u) * pace
+        return jnp.append(own, 1) if len(z) > size else own
+
+
+def _integrated(rates: Equation, method: Method, steps: int | None, sample: _Sample, z: Array) -> Array:
+    def mean(given: tuple[_Sample, Array]) -> Array:
+        slopes = jax.jacfwd(partial(given[0].field, rates))(given[1])
+        return integrators.mean_exponential(slopes, steps and steps.bit_length() - 1)
+
+    def checked(given: tuple[_Sample, Array]) -> Array:
+        (own, z), (sample_time, longest, tolerance) = given, given[0].integration
+        limits = longest / (own.length * sample_time), MOST_STEPS * jnp.maximum(own.length, 1)
+        return integrators.adaptive(lambda z: _tamed(own.field(rates, z)), z, method, tolerance, *limits)
+
+    if method == "exponential":
+        # Rows then share this matrix and its derivatives, unless their inputs or lengths enter it.
+        given = sample, stop_gradient(z)
+        return z + times(mean(given) if steps else reversible(mean, given), sample.field(rates, z))
     if steps:
-        return integrators.fixed(field, z, method, steps)[:size]
-    limits = integration.longest / duration, MOST_STEPS * jnp.maximum(length, 1)
-    return integrators.adaptive(field, z, method, integration.tolerance, *limits)[:size]
+        return integrators.fixed(lambda z: _tamed(sample.field(rates, z)), z, method, steps)
+    return reversible(checked, (sample, z))
 
 
 @jax.custom_jvp

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsid.cells.equation import Equation, Layout, first_states
+from jaxsid.cells.equation import Equation, Layout, first_states, parted
 from jaxsid.cells.ode import ODE
 from jaxsid.cells.parameter import physical
 from jaxsid.core.errors import InputError
@@ -87,4 +87,5 @@ def _differences(found: np.ndarray, stored: np.ndarray) -> np.ndarray:
 @kernel
 def _applied(equation: Equation, points: Any) -> Array:
     states, inputs, _ = equation.sizes
-    return jax.vmap(equation)(*jax.numpy.split(points, [states, states + inputs], axis=1))
+    columns = jax.numpy.split(points, [states, states + inputs], axis=1)
+    return jax.vmap(lambda x, u, values: equation(x, u, parted(values, equation.layout)))(*columns)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsid.cells.ode import ODE, Scales
 from jaxsid.cells.probing import PROBES, with_method
@@ -66,6 +66,10 @@ class Pieces(NamedTuple):
         return np.repeat(self.spans[:, 0] - self.firsts, self.lengths) + np.arange(
             self.lengths.sum()
         )
+
+    def opening(self, whole: "Pieces") -> Bool[np.ndarray, " pieces"]:
+        """Which pieces begin where one of those that they were cut from does."""
+        return np.isin(self.spans[:, 0], whole.spans[:, 0])
 
     def cut(self, length: int, stride: int) -> "Pieces":
         """Pieces of `length` rows, one every `stride`. A short remainder joins the last."""

@@ -62,8 +62,8 @@ def ode(
         Equation(rates, "rates", (size, inputs, size), layout),
         Equation(output or first_states(outputs), "output", (size, inputs, outputs), layout),
     )
-    for name, own in named.items():
-        if not own.fixed and not any(equation.reads(name) for equation in equations):
+    for (name, own), *read in zip(named.items(), *(each.reads for each in equations), strict=True):
+        if not own.fixed and not any(read):
             raise InputError(f"neither rates nor output depends on the parameter {name!r}")
     entries = [own for own in named.values() for _ in range(own.value.size)]
     *maps, precision = np.hstack([mapped(own) for own in named.values()])

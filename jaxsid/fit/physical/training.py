@@ -52,7 +52,8 @@ def fitted(start: Model, job: Job, output_weights: Any) -> Model:
     details = {
         "loss": loss,
         "loss_history": shot.history,
-        "initial_states": shot.starts[_opening(shot, whole)],
+        "initial_states": shot.starts[shot.pieces.opening(whole)],
+        "innovation_variance": cell_of(model).statistics.noise,
     }
     model = model.with_info(details=details, notes=_notes(shot, whole))
     return with_trained_covariance(model, spread, shot.objective.trainable)
@@ -101,10 +102,6 @@ def _checked(shot: Shot, aim: Aim) -> Shot:
             )
         shot = again._replace(history=shot.history + again.history)
     return shot
-
-
-def _opening(shot: Shot, whole: Pieces) -> np.ndarray:
-    return np.isin(shot.pieces.spans[:, 0], whole.spans[:, 0])
 
 
 def _notes(shot: Shot, whole: Pieces) -> tuple[str, ...]:
