@@ -15,15 +15,15 @@ from jaxtyping import Array, Float
 from jaxsid.cells import integrators
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.cells.equation import Equation, parted
-from jaxsid.cells.integrators import Method, reversible, times, with_jacobian
+from jaxsid.cells.integrators import Method, reversible, times
 from jaxsid.cells.parameter import physical
+from jaxsid.cells.smoothing import likeliest_run
 from jaxsid.core.precision import array_module
 
 # The most steps in a sample of the usual length. An integration that needs more gives NaN.
 MOST_STEPS = 2048
 # The most rows of a warm-up that count. Over more, the model's own errors would pile up.
 MEMORY = 256
-_WARM_UP_ROUNDS = 8
 
 
 class Scales(NamedTuple):
@@ -52,8 +52,8 @@ class LearnedRates(NamedTuple):
 
 
 class StateStatistics(NamedTuple):
-    """The scaled states' mean and covariance in training, the variance of the scaled one-step
-    errors, and the `gain` by which an error corrects the state.
+    """The scaled states' mean and covariance in training, the variance that a warm-up allows
+    for in each scaled output, and the `gain` by which an error corrects the state.
     """
 
     mean: Float[Any, " states"]
@@ -171,30 +171,16 @@ class ODE(Cell):
         return self.estimate_railed(x, y, jnp.zeros_like(y))
 
     def estimate_railed(self, x: Any, y: Any, side: Any) -> Hidden:
-        """The end of the likeliest run through the last rows, by damped Gauss-Newton steps."""
-        x, y, side = (rows[-self.memory :] for rows in (x, y, side))
-        mean, covariance, noise, _ = map(jnp.asarray, self.statistics)
-        precision, present = integrators.inverse(covariance), ~jnp.isnan(y)
-        y, size = jnp.where(present, y, 0), len(mean)
+        return self._likeliest(*(rows[-self.memory :] for rows in (x, y, side)))[1]
 
-        def run(first: Hidden) -> Array:
-            last, made = jax.lax.scan(lambda h, x: self.react(h, x, jnp.zeros_like)[::-1], first, x)
-            counts = present & ((made - y) * side <= 0)
-            return jnp.append(last, jnp.where(counts, made - y, 0) / jnp.sqrt(noise)[None, :])
+    def informed_belief(self, x: Any, y: Any) -> tuple[Hidden, Float[Array, "hidden hidden"]]:
+        """`belief`, about the first state of the run that best explains the opening rows."""
+        first, _ = self._likeliest(*(rows[: self.memory] for rows in (x, y, jnp.zeros_like(y))))
+        return first, self.statistics.covariance
 
-        def improved(_: Any, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            best, least, last, change = carry
-            trial = best + change
-            both, slopes = with_jacobian(run, trial)
-            errors, slopes, pull = both[size:], slopes[size:].T, times(precision, trial - mean)
-            cost = (errors**2).sum() + (pull * (trial - mean)).sum()
-            curvature = integrators.inverse(precision + times(slopes, slopes.T))
-            onward = trial, cost, both[:size], -times(curvature, pull + times(slopes, errors))
-            pairs = zip(onward, (best, least, last, change / 4), strict=True)
-            return tuple(jnp.where(cost <= least, new, old) for new, old in pairs)
-
-        first = mean, jnp.full((), np.inf, mean.dtype), mean * np.nan, 0 * mean
-        return jax.lax.fori_loop(0, _WARM_UP_ROUNDS, improved, first)[2]
+    def _likeliest(self, *rows: Any) -> tuple[Hidden, Hidden]:
+        mean, covariance, noise, _ = self.statistics
+        return likeliest_run(self, (mean, covariance), noise, *rows)
 
     @property
     def hidden_size(self) -> int:

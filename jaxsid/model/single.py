@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
+from jaxsid.cells.ode import ODE
 from jaxsid.cells.transfer import Transfer
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module

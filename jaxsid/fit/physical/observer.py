@@ -12,6 +12,7 @@ from jaxsid.cells.probing import scaled_slopes
 from jaxsid.fit.physical.pieces import Pieces, cell_of
 from jaxsid.fit.physical.shooting import Shot
 from jaxsid.model.single import Model
+from jaxsid.model.warmup import SETTLING_ROWS
 
 # The states' own noise per sample, as parts of the errors' variance.
 _AGITATIONS = 1e-6, 1e-4, 1e-2, 1.0, 1e2, 1e4
@@ -19,8 +20,10 @@ _LEAST_NOISE = 1e-14
 
 
 @np.errstate(all="ignore")
-def with_observer(shot: Shot, whole: Pieces) -> Model:
-    """With the Kalman gain, for the mean linearisation, that predicts best one step ahead."""
+def with_observer(shot: Shot, whole: Pieces) -> tuple[Model, Float[np.ndarray, " outputs"]]:
+    """The model with the Kalman gain, for its mean linearisation, that predicts best one step
+    ahead; and the variance of those scaled errors.
+    """
     model = shot.rescaled(keep=True)
     cell, starts = cell_of(model), shot.starts[shot.pieces.opening(whole)]
     sizes = np.maximum(np.nanmean(shot.run.errors**2, axis=0), _LEAST_NOISE)
@@ -37,10 +40,12 @@ def with_observer(shot: Shot, whole: Pieces) -> Model:
         return own.statistics._replace(noise=np.nanmean(errors**2, axis=0) + _LEAST_NOISE)
 
     best = min(map(one_step, gains), key=lambda own: np.log(own.noise).sum())
-    best = best._replace(noise=np.where(best.noise < np.inf, best.noise, sizes))
+    variance = np.where(best.noise < np.inf, best.noise, sizes)
+    # Over a warm-up, errors that drift add up to more than those of one step.
+    best = best._replace(noise=np.minimum(sizes, SETTLING_ROWS * variance))
     is_cut = len(shot.starts) > len(whole.spans)
     memory = min(MEMORY, int(np.median(shot.pieces.lengths))) if is_cut else MEMORY
-    return model.replaced(cell=replace(cell, statistics=best, memory=memory))
+    return model.replaced(cell=replace(cell, statistics=best, memory=memory)), variance
 
 
 def _kalman_gain(

@@ -29,10 +29,10 @@ class Run(NamedTuple):
 
 
 class Pieces(NamedTuple):
-    """The `whole` records end to end, and each piece's first predicted row and its end."""
+    """The records end to end, and each piece's first predicted row and its end."""
 
     data: Data
-    whole: Record
+    signals: Record
     weights: Float[np.ndarray, " rows"] | None
     reach: int
     spans: Int[np.ndarray, "pieces 2"]
@@ -48,9 +48,9 @@ class Pieces(NamedTuple):
         ]
         if not spans:
             raise InputError("too few rows: none has all the inputs")
-        whole = Record(*map(np.vstack, zip(*data.records, strict=True)))
+        signals = Record(*map(np.vstack, zip(*data.records, strict=True)))
         weights = None if weights is None else weights / weights[weights > 0].mean()
-        return Pieces(data, whole, weights, reach, np.array(spans))
+        return Pieces(data, signals, weights, reach, np.array(spans))
 
     @property
     def lengths(self) -> Int[np.ndarray, " pieces"]:
@@ -83,7 +83,7 @@ class Pieces(NamedTuple):
     def records(self) -> tuple[Data, Any]:
         """Each piece as a record, after a lead row if inputs are interpolated; and the weights."""
         parts = [slice(first - self.reach, end) for first, end in self.spans.tolist()]
-        u, y = self.whole
+        u, y = self.signals
         # That row is not scored, and must not hold a record up for want of an output.
         lead = np.zeros((self.reach, y.shape[1]))
         records = [Record(u[own], np.vstack([lead, y[own][self.reach :]])) for own in parts]
@@ -97,7 +97,7 @@ class Pieces(NamedTuple):
     ) -> Run:
         """From physical `starts`, in free run or with the measurements `fed` back."""
         rows, (offset, scale) = self.rows, cell_of(model).part(0)
-        u, y = model.scaling.scale_u(self.whole.u), model.scaling.scale_y(self.whole.y)
+        u, y = model.scaling.scale_u(self.signals.u), model.scaling.scale_y(self.signals.y)
         x, y = model.regressors.gather(u, y, rows), y[rows]
         opens, given = np.zeros(len(rows), bool), np.zeros((len(rows), len(scale)))
         opens[self.firsts], given[self.firsts] = True, (starts - offset) / scale
@@ -156,7 +156,7 @@ def adapted(model: Model, pieces: Pieces, run: Run, kept: Any = True, keep: bool
     gain = cell.statistics.gain * (cell.part(0).scale / spread)[:, None]
     statistics = cell.statistics._replace(mean=mean, covariance=covariance, gain=gain)
     picked = np.linspace(0, len(states) - 1, PROBES).round().astype(int)
-    inputs = pieces.whole.u[pieces.rows[kept][picked], : cell.rates.sizes[1]]
+    inputs = pieces.signals.u[pieces.rows[kept][picked], : cell.rates.sizes[1]]
     probes = np.hstack([states[picked], inputs])
     cell = replace(cell, scales=scales, statistics=statistics, probes=probes)
     return model.replaced(cell=with_method(cell, keep))

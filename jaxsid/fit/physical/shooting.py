@@ -15,6 +15,7 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.precision import bucket, pad_axis
 from jaxsid.core.progress import Progress
 from jaxsid.fit.physical.pieces import Pieces, Run, adapted, cell_of
+from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
 from jaxsid.solvers import levenberg
 from jaxsid.solvers.gauss_newton import Cost, solution
@@ -80,7 +81,7 @@ def shoot(
     With a `guide`, it is a rough one on the way, held near that model's parameters.
     """
     (data, weights), (offset, scale) = pieces.records(), cell_of(model).part(0)
-    capacity = len(pieces.whole.y) * 9 // 8
+    capacity = len(pieces.signals.y) * 9 // 8
     objective = Objective(
         model,
         data,
@@ -151,37 +152,37 @@ def _is_tame(objective: Objective, point: Point) -> bool:
     return bool(np.einsum("lcii->", own[..., len(point.parameters) : -1]) < _MOST_AMPLIFICATION**2)
 
 
-def lengthening(model: Model, whole: Pieces, aim: Aim) -> Shot | None:
-    """The rough fit to the longest pieces that the plant allows, by way of shorter ones."""
-    measured = (~np.isnan(whole.whole.y[whole.rows])).sum() / len(whole.rows)
-    fewest = _SAMPLES_PER_STATE * cell_of(model).hidden_size / measured
-    shortest = bucket(int(fewest), _SHORTEST)
+def lengthening(model: Model, whole: Pieces, aim: Aim, horizon: Horizon) -> Shot | None:
+    """The rough fit to the longest pieces that plant and horizon allow, by way of shorter ones."""
+    measured = (~np.isnan(whole.signals.y[whole.rows])).sum() / len(whole.rows)
+    shortest = bucket(int(_SAMPLES_PER_STATE * cell_of(model).hidden_size / measured), _SHORTEST)
+    longest = max(int(whole.lengths.max()) if horizon == "free" else horizon, shortest)
+    lengths = [shortest]
+    while lengths[-1] < longest:
+        lengths.append(min(lengths[-1] * _GROWTH, longest))
+    # Short pieces are many, so a sample of them serves, unless they turn out to be the last.
     stride = bucket(len(whole.rows) // _MOST_PIECES, shortest, _GROWTH)
-    shot = _climbed(model, whole, aim, shortest, stride)
+    shot, done = _climbed(model, whole, aim, lengths, stride)
     if shot and len(shot.pieces.rows) < len(whole.rows):
-        # The plant allows only pieces so short that a sample of them was taken.
-        longest = int(np.median(shot.pieces.lengths))
-        shot = _climbed(shot.rescaled(), whole, aim, shortest, 0, longest) or shot
+        shot = _climbed(shot.rescaled(), whole, aim, lengths[:done], 0)[0]
     return shot
 
 
 def _climbed(
-    model: Model, whole: Pieces, aim: Aim, length: int, stride: int, longest: float = np.inf
-) -> Shot | None:
-    guide, shot = model, None
-    known = np.tile(cell_of(model).part(0).offset, (len(whole.whole.y), 1))
-    while length <= longest:
+    model: Model, whole: Pieces, aim: Aim, lengths: list[int], stride: int
+) -> tuple[Shot | None, int]:
+    """The last fit, and how many of the `lengths` it took."""
+    guide, shot, done = model, None, 0
+    known = np.tile(cell_of(model).part(0).offset, (len(whole.signals.y), 1))
+    for count, length in enumerate(lengths, 1):
         pieces = whole.cut(length, max(length, stride))
         try:
             longer = shoot(model, pieces, known[pieces.spans[:, 0]], aim, guide, shot is not None)
         except InputError:  # A sparse output has no sample in these pieces.
             longer = None
-        if longer is None and shot is not None:
-            break
         if longer is not None:
-            shot, model = longer, longer.rescaled()
+            shot, model, done = longer, longer.rescaled(), count
             known[pieces.rows] = longer.run.states
-        if len(pieces.spans) == len(whole.spans) and len(pieces.rows) == len(whole.rows):
+        elif shot is not None:
             break
-        length *= _GROWTH
-    return shot
+    return shot, done

@@ -68,7 +68,7 @@ def ode(
     entries = [own for own in named.values() for _ in range(own.value.size)]
     *maps, precision = np.hstack([mapped(own) for own in named.values()])
     scaling, whole = Scaling.of(data), Pieces.of(data.with_time_step(None), int(interpolate))
-    u = whole.whole.u[whole.rows[np.linspace(0, len(whole.rows) - 1, PROBES).astype(int)], :-1]
+    u = whole.signals.u[whole.rows[np.linspace(0, len(whole.rows) - 1, PROBES).astype(int)], :-1]
     cell = ODE(
         np.zeros(len(entries)),
         None,

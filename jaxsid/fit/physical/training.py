@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxsid.cells.ode import LearnedRates
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.core.precision import single_precision
+from jaxsid.core.progress import silent
 from jaxsid.fit.physical.learning import with_learned_term
 from jaxsid.fit.physical.observer import with_observer
 from jaxsid.fit.physical.pieces import Pieces, cell_of
@@ -17,10 +19,14 @@ from jaxsid.fit.physical.uncertainty import correlation, uncertainty
 from jaxsid.fit.training.job import Job, usual_size
 from jaxsid.model.covariance import with_trained_covariance
 from jaxsid.model.held_out import held_out_errors
+from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
+from jaxsid.records.data import Data
 
 # Errors less correlated than this leave nothing for another minimum to explain.
 _WHITE = 1.5
+# Errors drift if they stay correlated over this part of the records.
+_DRIFTING = 0.05
 # Pieces fit better than one run merely by having more states, but not by this much in the log.
 _PIECES_ADVANTAGE = 0.5
 # As parts of the fit's own error: what a finer integration should change at most, and must.
@@ -36,14 +42,15 @@ def fitted(start: Model, job: Job, output_weights: Any) -> Model:
     if cell.learned is not None and not cell.learned.size.any():
         untrained, start = cell.learned, start.replaced(cell=replace(cell, learned=None))
     with one_blas_thread():
-        shot = _found(start, whole, aim)
+        shot = _found(start, whole, aim, job.horizon)
         for _ in range(2 * (job.loss is None)):
             aim = aim._replace(loss=job.minimised(usual_size(shot.run.errors)))
             shot = polished(shot, aim)
         if untrained is not None or cell.learned is not None:
             shot, aim = with_learned_term(shot, aim, untrained)
         shot = _checked(polished(shot, aim), aim)
-        model = with_observer(shot, whole).with_info(warmup=job.warmup, errors={})
+        model, variance = with_observer(shot, whole)
+        model = model.with_info(warmup=job.warmup, errors={})
         spread = uncertainty(shot, aim)
     loss = float(job.output_weights @ np.nanmean(shot.run.errors**2, axis=0))
     if job.held_out:
@@ -53,19 +60,33 @@ def fitted(start: Model, job: Job, output_weights: Any) -> Model:
         "loss": loss,
         "loss_history": shot.history,
         "initial_states": shot.starts[shot.pieces.opening(whole)],
-        "innovation_variance": cell_of(model).statistics.noise,
+        "innovation_variance": (variance * model.scaling.y_scale**2).tolist(),
     }
-    model = model.with_info(details=details, notes=_notes(shot, whole))
+    model = model.with_info(details=details, notes=_notes(shot, whole, job.horizon))
     return with_trained_covariance(model, spread, shot.objective.trainable)
 
 
-def _found(start: Model, whole: Pieces, aim: Aim) -> Shot:
+def free_run_errors(model: Model, data: Data) -> Float[np.ndarray, "rows outputs"]:
+    """Scaled, from the initial states that fit whole records best, and not just their warm-ups."""
+    whole = Pieces.of(data, model.reach)
+    aim = Aim(np.ones(len(model.outputs)), 0.0, 0, silent)
+    shot = shoot(model, whole, _first_states(model, whole), aim, model)
+    errors = np.full(whole.signals.y.shape, np.nan)
+    errors[whole.rows] = shot.run.errors if shot else np.inf
+    return errors
+
+
+def _first_states(model: Model, whole: Pieces) -> Float[np.ndarray, "pieces states"]:
+    return np.tile(cell_of(model).part(0).offset, (len(whole.spans), 1))
+
+
+def _found(start: Model, whole: Pieces, aim: Aim, horizon: Horizon) -> Shot:
     """A rough fit: one run per record if that leaves only noise, else the better of two ways."""
-    starts = np.tile(cell_of(start).part(0).offset, (len(whole.spans), 1))
-    direct = shoot(start, whole, starts, aim, start)
+    is_free = horizon == "free"
+    direct = shoot(start, whole, _first_states(start, whole), aim, start) if is_free else None
     if direct and correlation(direct.run.errors) < _WHITE and direct.value < np.log(0.5):
         return direct
-    gradual = lengthening(start, whole, aim)
+    gradual = lengthening(start, whole, aim, horizon)
     if direct is None or gradual is None:
         if shot := direct or gradual:
             return shot
@@ -104,13 +125,17 @@ def _checked(shot: Shot, aim: Aim) -> Shot:
     return shot
 
 
-def _notes(shot: Shot, whole: Pieces) -> tuple[str, ...]:
-    notes = []
-    if len(shot.starts) > len(whole.spans):
-        length = int(np.median(shot.pieces.lengths))
+def _notes(shot: Shot, whole: Pieces, horizon: Horizon) -> tuple[str, ...]:
+    notes, length = [], int(np.median(shot.pieces.lengths))
+    if len(shot.starts) > len(whole.spans) and (horizon == "free" or length < horizon):
         notes.append(
-            f"A long free run magnifies every error, so the fit is to pieces of {length} samples. "
+            f"Longer runs magnify every error, so the fit is to runs of {length} samples. "
             "Judge it at a short horizon."
+        )
+    elif horizon == "free" and correlation(shot.run.errors) > _DRIFTING * len(shot.run.errors):
+        notes.append(
+            "The errors drift, which widens the parameters' own. If something unmeasured drives "
+            "the states, training at a horizon may tell the parameters better."
         )
     if shot.solution.state.active:
         notes.append("The fit had not converged at its last iteration.")

@@ -16,6 +16,7 @@ from jaxtyping import Float
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
+from jaxsid.fit.physical.training import free_run_errors
 from jaxsid.fit.training.job import Job
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.covariance import main_member, with_covariance_of, with_trained_covariance
@@ -177,7 +178,10 @@ def _paired(model: Model, noise: Disturbance, data: Data) -> tuple[_Disturbed, O
 
 def _left(model: Model, data: Data) -> Left:
     """What the free run leaves. Where both lie at a rail, the disturbance does not show."""
-    left = -record_errors(model, data, "free", model.warmup) / model.scaling.y_scale
+    if model.continuous:
+        left = -free_run_errors(model, data)
+    else:
+        left = -record_errors(model, data, "free", model.warmup) / model.scaling.y_scale
     if model.rails is None:
         return left
     y, (low, high) = np.vstack([record.y for record in data.records]), model.rails

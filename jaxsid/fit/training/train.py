@@ -134,7 +134,7 @@ def train_each(
         progress,
         mesh,
     )
-    plain = optimiser is None and mesh is None and horizon == "free" and not callable(loss)
+    plain = optimiser is None and mesh is None and not callable(loss)
     physical = first.continuous and plain and job.estimated and not is_traced
     if physical and not disturbed:
         from jaxsid.fit.physical.training import fitted  # Few calls need to load it.
