@@ -79,7 +79,7 @@ def tour():
     jaxsid.tune_pid(polynomial, u=0.1).setpoint_response(samples=5)
 
     start = jaxsid.ode(
-        data[:64],
+        jaxsid.Data(u=data.u[:64], y=data.y[:64], sample_time=0.1),
         lambda x, u, p: jax.numpy.array([x[1], u[0] - p["k"] * x[0] ** 3 - x[1]]),
         state=[0.0, 0.0],
         parameters={"k": 1.0},

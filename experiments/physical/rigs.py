@@ -1,6 +1,6 @@
 """Physical models of four public rigs, fitted to their training records and scored on the tests.
 
-    python -m experiments.physical.rigs FOLDER [SET...]
+python -m experiments.physical.rigs FOLDER [SET...]
 """
 
 import sys
@@ -87,7 +87,7 @@ def tclab(data: jaxsid.Data, **options: Any) -> jaxsid.Model:
 
 
 def battery(data: jaxsid.Data, **options: Any) -> jaxsid.Model:
-    """An open-circuit voltage and three resistances, two with lags. All rise as the cell empties."""
+    """An open-circuit voltage, and three resistances that rise near empty. Two have lags."""
     charges = np.array([0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.05])
 
     def rates(x: Any, u: Any, p: Any) -> Any:

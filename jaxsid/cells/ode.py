@@ -164,9 +164,6 @@ class ODE(Cell):
         z = jnp.append(hidden, 0) if self.interpolated else hidden
         return _integrated(self.rates, self.method, self.steps, sample, z)[: len(hidden)]
 
-    def belief(self, x: RegressorVector) -> tuple[Hidden, Float[Array, "hidden hidden"]]:
-        return self.statistics.mean, self.statistics.covariance
-
     def estimate(self, x: Any, y: Any) -> Hidden:
         return self.estimate_railed(x, y, jnp.zeros_like(y))
 
@@ -174,7 +171,7 @@ class ODE(Cell):
         return self._likeliest(*(rows[-self.memory :] for rows in (x, y, side)))[1]
 
     def informed_belief(self, x: Any, y: Any) -> tuple[Hidden, Float[Array, "hidden hidden"]]:
-        """`belief`, about the first state of the run that best explains the opening rows."""
+        """Like `belief`, about the first state of the run that best explains the opening rows."""
         first, _ = self._likeliest(*(rows[: self.memory] for rows in (x, y, jnp.zeros_like(y))))
         return first, self.statistics.covariance
 
@@ -256,7 +253,9 @@ class _Sample(NamedTuple):
         return jnp.append(own, 1) if len(z) > size else own
 
 
-def _integrated(rates: Equation, method: Method, steps: int | None, sample: _Sample, z: Array) -> Array:
+def _integrated(
+    rates: Equation, method: Method, steps: int | None, sample: _Sample, z: Array
+) -> Array:
     def mean(given: tuple[_Sample, Array]) -> Array:
         slopes = jax.jacfwd(partial(given[0].field, rates))(given[1])
         return integrators.mean_exponential(slopes, steps and steps.bit_length() - 1)
@@ -264,7 +263,9 @@ def _integrated(rates: Equation, method: Method, steps: int | None, sample: _Sam
     def checked(given: tuple[_Sample, Array]) -> Array:
         (own, z), (sample_time, longest, tolerance) = given, given[0].integration
         limits = longest / (own.length * sample_time), MOST_STEPS * jnp.maximum(own.length, 1)
-        return integrators.adaptive(lambda z: _tamed(own.field(rates, z)), z, method, tolerance, *limits)
+        return integrators.adaptive(
+            lambda z: _tamed(own.field(rates, z)), z, method, tolerance, *limits
+        )
 
     if method == "exponential":
         # Rows then share this matrix and its derivatives, unless their inputs or lengths enter it.

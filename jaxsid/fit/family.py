@@ -68,10 +68,18 @@ def is_built_in(family: Family) -> bool:
     return family in _ours()
 
 
-def of_starts(name: str, make: Callable[[Data, int], Model]) -> Family:
-    """The family whose only structures are seeds, for a function `(data, seed) -> Model`."""
+def of_starts(name: str, make: Model | Callable[[Data, int], Model]) -> Family:
+    """The family of one start, or of those that a function `(data, seed) -> Model` gives."""
+    if isinstance(make, Model):
+        return Family(name, lambda scope: [0], lambda _, data, scope: _suited(make, data))
     return Family(
         name,
         lambda scope: range(scope.effort.starts),
         lambda start, data, scope: make(data, scope.seed + start),
     )
+
+
+def _suited(start: Model, data: Data) -> Model:
+    if data.aligned_to(start.channels).channels != data.channels:
+        raise InputError("a start in cells needs the channels and the sample time of the records")
+    return start

@@ -117,7 +117,8 @@ def state_spread(
     # Each round doubles the samples summed. Unlike Lyapunov's equation, it is never singular.
     for _ in range(_DOUBLINGS):
         spread, power = spread + power.dot(spread).dot(power.T), power.dot(power)
-        if np.vdot(power, power) < 1e-16:
+        # A walk's walk grows so fast that the filter's first update would cancel every digit.
+        if np.vdot(power, power) < 1e-16 or spread[0, 0] > _DIFFUSE:
             break
     if not integrates(ar):
         return spread

@@ -183,7 +183,10 @@ class Model(AbstractModel):
             _fill_gaps(self.scaling.scale_y(y)),
         )
         x = self.regressors.gather(scaled_u, filled, jnp.arange(reach, len(y)))
-        belief = self.cell.belief(x[0]) if len(x) else None
+        if isinstance(self.cell, ODE):
+            belief = self.cell.informed_belief(x, self.scaling.scale_y(y[reach:]))
+        else:
+            belief = self.cell.belief(x[0]) if len(x) else None
         return self.window(scaled_u[:reach], filled[:reach]), x, belief
 
     def window(self, u: Float[Any, "time inputs"], y: Float[Any, "time outputs"]) -> State:

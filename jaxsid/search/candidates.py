@@ -68,8 +68,14 @@ class Candidate:
 
     @property
     def final(self) -> bool:
-        """Whether it models its disturbance. Training on the free-run error would only bias it."""
-        return self.fits[0].model.disturbance is not None
+        """Whether it is physical, and so fitted already, or models its disturbance, so that
+        training on the free-run error would only bias it.
+        """
+        return self.physical or self.fits[0].model.disturbance is not None
+
+    @property
+    def physical(self) -> bool:
+        return self.fits[0].model.continuous
 
     @property
     def exact(self) -> bool:

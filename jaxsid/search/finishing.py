@@ -47,8 +47,9 @@ def finish(
     response = functools.cache(lambda fit: stress.response(fit.model))
 
     def is_safe(candidate: Candidate) -> bool:
-        # An exact model is the plant, however that behaves.
-        return candidate.exact or all(stress.allows(response(fit)) for fit in candidate.fits)
+        # An exact model is the plant, however that behaves, and so are the user's own equations.
+        known = candidate.exact or candidate.physical
+        return known or all(stress.allows(response(fit)) for fit in candidate.fits)
 
     front = choice.front(pool, is_safe)
     if not front:
@@ -61,6 +62,7 @@ def finish(
     rivals = [each.errors for each in ([mixed] if mixed else []) + front[::-1]]
     # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
     trusted = [each for each in pool if each.final and is_safe(each)]
+    trusted.sort(key=lambda each: not each.physical)
     best = choice.first_unbeaten(trusted + linear_front + front, rivals)
     best = best or (None if mixed else front[-1])
     if best and best not in front:

@@ -39,7 +39,7 @@ def identify(
     families: Sequence[str | Family] | None = None,
     lags: Lags | None = None,
     max_parameters: int | None = None,
-    cells: Sequence[Callable[[Data, int], Model]] = (),
+    cells: Sequence[Model | Callable[[Data, int], Model]] = (),
     validation: Data | None = None,
     horizon: Horizon = "free",
     warmup: int | None = None,
@@ -54,7 +54,7 @@ def identify(
     """Search delays, orders and families, and return the models that trade size against error.
 
     - `families` lists names, such as "arx", "linear" or "all", and your own `Family` values.
-      `cells` adds functions `(data, seed) -> Model` that give an untrained start.
+      `cells` adds untrained starts, such as one from `ode`, or functions `(data, seed) -> Model`.
     - `lags` are the most that a model may see, `warmup` the most history that it may need, and
       `max_parameters` the largest that it may be.
     - Models are judged at `horizon`, on blocks held out from `data` or else on `validation`.

@@ -87,16 +87,24 @@ def _started(family: Family, structure: Hashable, fold: Fold, scope: Scope) -> F
 
 
 def start_of(family: Family, structure: Hashable, data: Data, scope: Scope) -> Model:
-    """The family's start. If it is nonlinear, it obeys any rails."""
+    """The family's start. If it is nonlinear, it obeys any rails.
+
+    A physical model has its own way to its minimum, so it comes fitted.
+    """
     model, rails = family.start(structure, data, scope), scope.diagnosis.rails
     if not isinstance(model, Model):
         raise InputError(
             f"a start of {family.name} is a {type(model).__name__}, not a jaxsid.Model"
         )
     model.check_history(scope.warmup)
-    if family.linear or not rails or model.rails is not None:
+    if not family.linear and rails and model.rails is None:
+        bounds = [rails.get(name, (-np.inf, np.inf)) for name in data.outputs]
+        model = model.replaced(rails=np.array(bounds).T)
+    if not model.continuous:
         return model
-    return model.replaced(rails=np.array([rails.get(n, (-np.inf, np.inf)) for n in data.outputs]).T)
+    from jaxsid.fit.training.train import train  # Few searches need to load it.
+
+    return train(model, data)
 
 
 def _repeats(candidate: Candidate, others: Sequence[Candidate]) -> bool:
