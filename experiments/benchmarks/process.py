@@ -1,6 +1,8 @@
 """`fit_process` on simulated plant logs: its time beside SciPy's, and how often its intervals hold.
 
 Usage: python -m experiments.benchmarks.process [speed] [coverage]
+
+With no argument it measures the speed.
 """
 
 import itertools
@@ -91,7 +93,7 @@ def speed() -> Table:
     for name, shape in {"open loop": (1,), "closed loop": (1, True), "3 by 3": (3,)}.items():
         logs = [log(seed, *shape) for seed in range(5)]
         times = [
-            float(np.mean([warm_seconds(lambda f=fit, e=e: f(e.data), 3, 1) for e in logs]))
+            float(np.mean([warm_seconds(lambda f=fit, e=e: f(e.data), 3, 0.5) for e in logs]))
             for fit in fits
         ]
         misses = [
@@ -125,5 +127,5 @@ def coverage() -> Table:
 
 if __name__ == "__main__":
     for job in (speed, coverage):
-        if job.__name__ in (sys.argv[1:] or [job.__name__]):
+        if job.__name__ in (sys.argv[1:] or ["speed"]):
             print(job())

@@ -146,6 +146,9 @@ def _around(
     # Quantiles over those of a normal change slowly with the level, so they interpolate well.
     knots, normal = ndtri((1 + np.array(errors["levels"])) / 2), ndtri((1 + level) / 2)
     widths, unknown = np.empty_like(y), _extrapolation(model, y, excess)
+    aged = np.maximum(ages / errors.get("usual_age", np.inf), 1) ** np.array(
+        errors.get("growth", 0)
+    )
     for output, table in enumerate(np.array(errors["half_widths"], float)):
         at_level = np.array([normal * np.interp(normal, knots, row / knots) for row in table])
         scale = _at_ages(np.array(errors["scales"][output], float), ages[:, output])
@@ -153,7 +156,7 @@ def _around(
         usual = _at_ages(at_level, ages[:, output])
         # A short horizon gives an unknown response less time to show, as it does the known errors.
         shown = np.fmin(usual / at_level[-1], 1)
-        widths[:, output] = usual * widening + shown * unknown[:, output]
+        widths[:, output] = usual * widening * aged[:, output] + shown * unknown[:, output]
     known = np.isfinite(widths) & np.isfinite(y)
     return np.array([y, np.where(known, y - widths, -np.inf), np.where(known, y + widths, np.inf)])
 

@@ -9,6 +9,7 @@ from jaxtyping import Complex, Float
 from jaxsid.analysis.equations import algebraic_model, user_terms
 from jaxsid.analysis.equilibrium import typical_gain
 from jaxsid.analysis.responses import settled_gain
+from jaxsid.cells.linear import determinant_roots
 from jaxsid.core.errors import InputError
 
 
@@ -24,15 +25,7 @@ def arx_polynomials(model: Any) -> tuple[Float[np.ndarray, "..."], Float[np.ndar
 
 def poles(model: Any) -> Complex[np.ndarray, " poles"]:
     """The roots of det A, largest first. The model is stable if all lie inside the unit circle."""
-    a, _ = _matrices(model)
-    # The state holds each output as far back as any equation looks at it.
-    depths = [int(np.flatnonzero(a[:, j].any(axis=0)).max()) for j in range(len(a))]
-    state = [(j, lag) for j, depth in enumerate(depths) for lag in range(1, depth + 1)]
-    companion = np.eye(len(state), k=-1)
-    for row, (output, lag) in enumerate(state):
-        if lag == 1:
-            companion[row] = [-a[output, j, back] for j, back in state]
-    values = np.linalg.eigvals(companion).astype(complex)
+    values = determinant_roots(_matrices(model)[0])
     return values[np.argsort(-np.abs(values), kind="stable")]
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 import equinox as eqx
-from jaxtyping import Float
+import numpy as np
+from jaxtyping import Complex, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 
@@ -24,3 +25,15 @@ class Linear(Cell):
 
     def trainable(self) -> Any:
         return eqx.tree_at(lambda cell: (cell.weights, cell.bias), self, (True, self.intercept))
+
+
+def determinant_roots(a: Float[np.ndarray, "outputs outputs powers"]) -> Complex[np.ndarray, " n"]:
+    """The poles of `A(q) y = 0`, for an A in rising powers of q⁻¹ that starts with the identity."""
+    # The state holds each output as far back as any equation looks at it.
+    depths = [int(np.flatnonzero(a[:, j].any(axis=0)).max()) for j in range(len(a))]
+    state = [(j, lag) for j, depth in enumerate(depths) for lag in range(1, depth + 1)]
+    companion = np.eye(len(state), k=-1)
+    for row, (output, lag) in enumerate(state):
+        if lag == 1:
+            companion[row] = [-a[output, j, back] for j, back in state]
+    return np.linalg.eigvals(companion).astype(complex)

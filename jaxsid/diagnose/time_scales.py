@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jaxsid.cells.linear import determinant_roots
 from jaxsid.core.errors import InputError
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
@@ -102,7 +103,7 @@ def largest_pole(data: Data, delays: Mapping[int, int]) -> float:
         if len(y) < 10 * table.size:
             return 0.0
         weights = np.linalg.lstsq(np.column_stack([x, np.ones(len(x))]), y)[0][: order * outputs]
-        companion = np.eye(order * outputs, k=-outputs)
-        companion[:outputs, (table.y.lag - 1) * outputs + table.y.channel] = weights.T
-        sizes.append(np.abs(np.linalg.eigvals(companion)).max())
+        a = np.dstack([np.eye(outputs), np.zeros((outputs, outputs, order))])
+        a[:, table.y.channel, table.y.lag] = -weights.T
+        sizes.append(abs(determinant_roots(a)).max(initial=0))
     return float(min(sizes))

@@ -1,6 +1,7 @@
 """The sizes of a model's errors on samples it was not fitted to, from which intervals are made."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ LEVELS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99, 0.999)
 HORIZONS = 32
 # One length of piece keeps all k-step runs in the rollout's smallest program.
 _PIECE_ROWS, _FREE_RUN_ROWS = 1024, 16384
+# The growth of errors is read at these shares of a run.
+_GROWTH_LAGS = np.geomspace(1 / 16, 1 / 2, 9)
 _FIT_PIECES, _CALIBRATION_PIECES = 4, 32
 
 
@@ -32,8 +35,9 @@ def held_out_errors(model: Any, data: Data, warmup: int | None = None) -> dict[s
 
     `half_widths[output][horizon][level]` bounds the error with the probabilities in `levels`, at
     horizons 1 to 32 and, last, in free run. `scales[output][horizon]` is the spread of an
-    ensemble's members that widens a bound by √2. None marks a horizon that diverged. The table
-    is empty if the data leave nothing to predict.
+    ensemble's members that widens a bound by √2. None marks a horizon that diverged. Past the
+    `usual_age` of the runs, errors grow as the age to the power `growth[output]`. The table is
+    empty if the data leave nothing to predict.
     """
     return pooled_errors([(model, data)], warmup)
 
@@ -55,7 +59,11 @@ def pooled_errors(
         return {}
     stepped = _errors(_spread_evenly(cut, pieces * _PIECE_ROWS), HORIZONS)
     free = _errors(_spread_evenly(whole, pieces * _FREE_RUN_ROWS // 2), "free")
-    return error_table(stepped, free)
+    table = error_table(np.concatenate(stepped, axis=1), np.concatenate(free, axis=1))
+    runs = [errors[:, 0] for errors, _ in free]
+    growth = [_growth([run[:, output] for run in runs]) for output in range(runs[0].shape[1])]
+    # The geometric mean of the ages in a run.
+    return table and table | {"growth": growth, "usual_age": max(map(len, runs)) / math.e}
 
 
 def error_table(
@@ -130,7 +138,7 @@ def _spread_evenly(pieces: Sequence[_Piece], rows: int) -> list[_Piece]:
 
 def _errors(
     pieces: Sequence[_Piece], horizon: Horizon
-) -> Float[np.ndarray, "2 rows horizons outputs"]:
+) -> list[Float[np.ndarray, "2 rows horizons outputs"]]:
     """Errors and spreads. An error is NaN where a row says nothing about that horizon."""
     longest = max(piece.stretch.end - piece.stretch.begin for piece in pieces)
     parts = []
@@ -147,8 +155,23 @@ def _errors(
             known = np.vstack([np.ones_like(y[:1], bool), ~np.isnan(y)])
             counts = (origin >= 0)[..., None] & known[np.maximum(origin, 0)]
         error = y[:, None] - np.where(np.isfinite(predicted), predicted, np.inf)
-        parts.append([np.where(counts, error, np.nan), spread])
-    return np.concatenate(parts, axis=1)
+        parts.append(np.array([np.where(counts, error, np.nan), spread]))
+    return parts
+
+
+@np.errstate(all="ignore")
+def _growth(runs: Sequence[Float[np.ndarray, " rows"]]) -> float:
+    """The Hurst exponent: 0 for errors that have settled, 1/2 for a random walk, 1 for a ramp.
+
+    It is half the slope, in logarithms, of the mean square change against the time that it took.
+    """
+    runs = [run[~np.isnan(run)] for run in runs]
+    lags = np.unique((max(map(len, runs)) * _GROWTH_LAGS).astype(int))
+    if len(lags := lags[lags > 0]) < 3:
+        return 0.0
+    changes = [np.concatenate([run[lag:] - run[:-lag] for run in runs]) for lag in lags]
+    (spread, shared), _ = np.cov(np.log(lags), np.log([np.mean(each**2) for each in changes]))
+    return float(np.clip(np.nan_to_num(shared / spread / 2), 0, 1))
 
 
 def _output_table(

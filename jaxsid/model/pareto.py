@@ -157,7 +157,14 @@ def _pooled_table(members: Sequence[AbstractModel], weights: np.ndarray) -> dict
         "levels": tables[0]["levels"],
         "half_widths": np.where(np.isfinite(mean), mean, np.array(None)).tolist(),
         "scales": np.zeros(mean.shape[:2]).tolist(),
-    }
+    } | _pooled_growth([table for table in tables if "growth" in table])
+
+
+def _pooled_growth(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    if not tables:
+        return {}
+    growth = np.mean([table["growth"] for table in tables], axis=0).tolist()
+    return {"growth": growth, "usual_age": min(table["usual_age"] for table in tables)}
 
 
 def fit_weights(

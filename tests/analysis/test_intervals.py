@@ -82,6 +82,17 @@ def test_a_short_correlated_record_is_allowed_for():
     assert np.mean(plain) < 0.85 <= np.mean(shares) <= 0.95
 
 
+@pytest.mark.parametrize(("ramp", "exponent"), [(0, 0.5), (2, 1)])
+def test_bounds_keep_growing_if_the_errors_have_not_settled(ramp, exponent):
+    generator = np.random.default_rng(0)
+    steps = generator.normal(size=(100, 300)) + ramp * generator.normal(size=(100, 1))
+    model = calibrate(first_order(0.5), Data(u=list(0 * steps), y=list(steps.cumsum(axis=1))))
+    assert model.info.errors["growth"] == [pytest.approx(exponent, abs=0.1)]
+    y, _, upper = simulate_interval(model, np.zeros(3000), "zeros")
+    true = 1.645 * np.hypot(3000**0.5, ramp * 3000)
+    assert true < (upper - y)[-1] < 2 * true
+
+
 def test_gaps_and_new_records_set_the_horizon_of_each_row():
     gappy = first_order_record(0.9, 30_000, 0)
     gappy.y[np.random.default_rng(1).random(30_000) < 0.3] = np.nan
