@@ -1,13 +1,14 @@
 """`jaxsid tune`: PI and PID settings from a saved model."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import jaxsid
 from jaxsid.cli import terminal
-from jaxsid.cli.options import Member, ModelFile, comma_list, load_model
+from jaxsid.cli.options import Member, ModelFile, Reading, comma_list, load_model, reads_files
 from jaxsid.core.errors import InputError
 
 
@@ -16,8 +17,13 @@ class Controller(StrEnum):
     PID = "pid"
 
 
+@reads_files
 def tune(
     model: ModelFile,
+    files: Annotated[
+        list[Path] | None,
+        Argument(metavar="[FILE]...", help="The model's records, if it has no covariance."),
+    ] = None,
     *,
     controller: Annotated[Controller, Option(help="Without or with a derivative.")] = Controller.PI,
     sensitivity: Annotated[
@@ -32,6 +38,7 @@ def tune(
         Option(metavar="OUTPUT=INPUT,...", help="The loops. Default: by relative gains."),
     ] = None,
     member: Member = None,
+    reading: Reading,
 ) -> None:
     """Print PI or PID settings, with their margins and closed-loop responses."""
     pairing = None if pair is None else assignments(pair, "--pair")
@@ -42,6 +49,7 @@ def tune(
         controller=controller.value,
         sensitivity=sensitivity,
         pairing=pairing,
+        data=reading.read(files, like=saved) if files else None,
     )
     terminal.result(*tuning.tables)
 

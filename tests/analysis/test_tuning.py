@@ -150,6 +150,26 @@ def test_a_log_of_noise_is_refused():
             jaxsid.tune_pid(model)
 
 
+def test_the_records_give_any_model_its_bounds():
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.normal(size=30), 10)
+    data = jaxsid.Data(u=u, y=lfilter([0, 0, 0, 0.1], [1, -0.9], u + 0.3 * rng.normal(size=300)))
+    model = jaxsid.fit_arx(data, Lags(na=1, nb=1, nk=3))
+    assert np.isnan(jaxsid.tune_pid(model).loop.margins.worst_sensitivity)
+    assert 1.41 < jaxsid.tune_pid(model, data=data).loop.margins.worst_sensitivity < 2
+
+
+def test_a_physical_model_is_tuned_as_its_sampled_form_is():
+    data = jaxsid.Data(u=[-1.0, 1, 0], y=[0.0, -1, 1], sample_time=0.5)
+    model = jaxsid.ode(
+        data, lambda x, u, p: (u - x) / p["lag"], state=[0.0], parameters={"lag": 5.0}
+    )
+    sampled = linear([np.exp(-0.1), -np.expm1(-0.1)], Lags(na=1, nb=1))
+    gain, time, _ = jaxsid.tune_pid(sampled).loop.ideal
+    found = jaxsid.tune_pid(model.with_time_step()).loop.ideal
+    np.testing.assert_allclose(found, [gain, 0.5 * time, 0], rtol=1e-3)
+
+
 def test_sensor_noise_limits_the_gain():
     model = linear([0.99, 0.01], Lags(na=1, nb=1))
     noisy = model.replaced(disturbance=jaxsid.Disturbance.of([[]], [[]], [0.05**2]))

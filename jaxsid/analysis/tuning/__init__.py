@@ -20,6 +20,9 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.noise_level import one_step_variance
+from jaxsid.model.single import Model
+from jaxsid.model.time_step import without_time_step
+from jaxsid.records.data import Data
 
 _SENSITIVITIES = 1.05, 10
 # Sensor noise may shake an input by this share of its range, per unit of sensitivity above 1.
@@ -35,6 +38,7 @@ def tune_pid(
     controller: str = "pi",
     sensitivity: float = 1.4,
     pairing: Mapping[str, str] | None = None,
+    data: Data | None = None,
 ) -> Tuning:
     """Settings that reject loads best while the loop stays robust, at `linearise(model, u, y)`.
 
@@ -42,11 +46,13 @@ def tune_pid(
     - `sensitivity`: the highest peak of the sensitivity, from 1.2 (gentle) to 2 (fast).
     - `pairing`: the input for each output that is to be controlled, by name. By default the
       relative gains choose as many loops as there can be.
+    - `data`: the records that the model was fitted to, if it has no covariance of its own.
     """
     model = as_model(model)
+    model = without_time_step(model) if isinstance(model, Model) else model
     _check_options(model, controller, sensitivity)
     given = None if pairing is None else given_pairs(pairing, model.channels)
-    point = linearise(model, u, y)
+    point = linearise(model, u, y, data=data).sampled
     with one_blas_thread():
         plant = Plant.of(point)
         relative = relative_gains(plant.response[0].real / point.typical_gain)
@@ -157,7 +163,7 @@ def _remarks(closed: Closed, names: list[str]) -> dict[str, Any]:
     return {
         f"With the loop of {' or '.join(needed)} in manual, the plant is unstable.": needed,
         f"{late} answers within its own sample, so the controller has it a sample later.": late,
-        "The model has no covariance, so the margins alone allow for its errors.": (
+        "The model has no covariance, so only the margins allow for its errors; give its data.": (
             not len(square.spread)
         ),
     }

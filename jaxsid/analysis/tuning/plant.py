@@ -53,13 +53,13 @@ class Plant(NamedTuple):
             rows = len(main_member(model).info.details["covariance_factor"])
             limits.check_size("this model's uncertainty", rows, response.size, itemsize=16)
             spread, unknown = point._deviations(lambda own: delayed(own)(logs))
-        elif isinstance(model, Ensemble):
+        if isinstance(model, Ensemble):
             members = []
             for member, weight in weighted_members(model):
                 with contextlib.suppress(InputError):  # It may not rest where the others do.
                     share = np.sqrt(abs(weight) / abs(model.weights).sum(axis=0))[:, None]
                     members.append(share * (delayed(_about(member, *asked))(logs) - response))
-            spread = np.array(members).reshape(-1, *response.shape)
+            spread = np.concatenate([spread, np.reshape(members, (-1, *response.shape))])
         unstable = poles[(abs(poles) > 1 + marginal()) & ~integrating(poles)]
         tick = point.sample_time or 1.0
         return Plant(logs, response, spread, unknown, late, unstable, delayed(point), tick)
