@@ -11,6 +11,7 @@ FAMILIES = {
     "mlp": "mlp",
     "rmlp": "rmlp",
     "state-space": "state_space",
+    "modal": "modal",
 }
 # Names for several families at once.
 GROUPS = "linear", "all"

@@ -69,7 +69,7 @@ EFFORTS = {
         refit_rows=30_000,
         wide=False,
         shortlist=3,
-        skipped=("rbf", "mlp", "rmlp"),
+        skipped=("rbf", "mlp", "rmlp", "modal"),
     ),
     "normal": Effort(
         Rung(14, 4, 128, 4000),

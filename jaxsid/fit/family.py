@@ -27,6 +27,7 @@ class Family:
     - `grow(model, scope, generator)` gives the same function with room to learn more, or None.
     - `fitted`: starts are fits in their own right, so only the best of them are trained further.
     - `linear`: the models are linear, and so are preferred unless others are clearly better.
+    - `chunked`: training begins on short runs. Lightly damped modes show only in long ones.
     - `favoured(scope)`: whether all its starts train before other families get their turns.
     - `stiffness(cell)` is like `Cell.decayed`, with numbers: how strongly training draws each
       parameter to its start.
@@ -41,6 +42,7 @@ class Family:
     _: KW_ONLY
     fitted: bool = False
     linear: bool = False
+    chunked: bool = True
     favoured: Callable[[Scope], bool] = lambda scope: False
     stiffness: Callable[[Any], Any] | None = None
     warmup: Callable[[Scope], int] = lambda scope: 0

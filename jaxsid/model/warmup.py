@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # The usual warm-up, beyond a model's lags: enough to tell its state from the noise.
 SETTLING_ROWS = 20
 # The scaled variance of the measurements, for a model that does not say.
-_USUAL_NOISE = 1e-3
+USUAL_NOISE = 1e-3
 
 
 def filtered_belief(
@@ -38,9 +38,7 @@ def filtered_belief(
     """
     outputs, dtype = y.shape[1], state.y.dtype
     nothing = jnp.zeros((outputs, 0), dtype)
-    white = Disturbance(
-        nothing, nothing, jnp.full(outputs, _USUAL_NOISE, dtype), nothing[..., None]
-    )
+    white = Disturbance(nothing, nothing, jnp.full(outputs, USUAL_NOISE, dtype), nothing[..., None])
     noise = white if model.disturbance is None else model.disturbance
     # A smaller variance would be lost in the rounding of the prior's.
     variance = jnp.maximum(noise.variance, float(np.finfo(dtype).eps) ** 0.6)

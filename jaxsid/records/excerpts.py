@@ -5,11 +5,14 @@ import numpy as np
 from jaxsid.records.data import Data, Record
 
 
-def at_most(data: Data, rows: int, pieces: int = 2) -> Data:
-    """About `rows` rows at most, as that many unbroken `pieces` from all over the data."""
+def at_most(data: Data, rows: int, pieces: int | None = None) -> Data:
+    """About `rows` rows at most, as that many unbroken `pieces` from all over the data.
+
+    By default they are few and long, but enough to visit several records.
+    """
     if len(data) <= 1.25 * rows:
         return data
-    length = rows // pieces
+    length = rows // (pieces or min(max(len(data.records), 2), 4))
     lengths = np.array([len(record.y) for record in data.records])
     counts = -(-np.maximum(lengths - length // 2, 1) // length)
     ends, total = np.cumsum(counts), int(counts.sum())

@@ -159,10 +159,11 @@ def _train(
     job: tuple[Candidate, int],
 ) -> Fit:
     candidate, index = job
-    fit, fold = candidate.fits[index], folds[index]
+    fit, fold, chunked = candidate.fits[index], folds[index], candidate.family.chunked
+    rung = rung if chunked else replace(rung, chunk=None)
 
     def chunks(rung: Rung | None) -> object:
-        return rung and (rung.chunk, len(at_most(fold.train, rung.rows)))
+        return rung and (chunked and rung.chunk, len(at_most(fold.train, rung.rows)))
 
     label = checkpoint.label(candidate, index, rung)
     if (result := checkpoint.get(label, fit.model)) is None:
