@@ -11,13 +11,15 @@ from jaxtyping import Array, Float
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.cells.mlp import Layer, activation
 
+_LARGEST_POLE = 0.9999
+
 
 class Modal(Cell):
     """`x⁺ = Ax + Bu + Ew` and `y = Cx + Du + Fw`, where `w = net(z)` and z is a few `taps` of x.
 
-    A is block diagonal. A row (a, b) of `poles` is the pair a ± ib, or a ± b where its `signs` is
-    1 and not -1. So the size grows with the order and not with its square, as long as the
-    nonlinearity is local, as a joint or a bearing is.
+    A is block diagonal, so the size grows with the order and not with its square, as long as the
+    nonlinearity is local, as a joint or a bearing is. A row (a, b) of `poles` is the pair a ± ib,
+    or a ± b where its `signs` is 1 and not -1. Poles outside the unit circle are drawn in.
 
     `drive` holds B and `sensors` [C, D]. `forces` is [E; F], over the `rates` that make a unit
     force move each state alike. States have unit variance. A warm-up allows them only `spread`,
@@ -45,6 +47,9 @@ class Modal(Cell):
         self, hidden: Hidden, x: RegressorVector, error_of: Callable[[Outputs], Outputs]
     ) -> tuple[Outputs, Hidden]:
         (first, second), (a, b) = jnp.split(hidden, 2), self.poles.T
+        # Training would otherwise let an idle mode grow, and cancel that by the initial state.
+        squared = a**2 + b**2 + (1 + self.signs) * jnp.abs(a * b)
+        a, b = self.poles.T * jax.lax.rsqrt(jnp.maximum(squared / _LARGEST_POLE**2, 1))[None, :]
         turned = jnp.concatenate([a * first + self.signs * b * second, b * first + a * second])
         following, predicted = turned + self.drive(x), self.sensors(jnp.concatenate([hidden, x]))
         if not self.readout.size:

@@ -1,7 +1,9 @@
 """Modal models, for plants with more resonances than a dense state-space model can afford."""
 
 from dataclasses import replace
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -28,6 +30,8 @@ _WORTHWHILE, _FEWEST_RESONANCES, _LIGHT_DAMPING = 0.9, 4, 0.2
 # Each further order must cut it to this one.
 _FURTHER = 0.97
 _TAPS, _FORCES = 3, 2
+# For moving a pole as far as it lies from the unit circle.
+_POLE_STIFFNESS = 5.0
 
 
 def _fits(data: Data, scope: Scope) -> dict[int, tuple[Modal, float]]:
@@ -131,6 +135,13 @@ def _with_network(structure: tuple[int, int], data: Data, scope: Scope) -> Model
     return model.replaced(cell=replace(cell, **net, forces=np.zeros((len(cell.rates), _FORCES))))
 
 
+def _stiffness(cell: Modal) -> Any:
+    """Left free, the modes hand their damping to the net, and lose it where that saturates."""
+    stiffness = jax.tree.map(lambda mask, leaf: mask * np.ones(leaf.shape), cell.decayed(), cell)
+    stiffness.poles[:] = _POLE_STIFFNESS / (cell.rates[: len(cell.poles), None] ** 2 / 2) ** 2
+    return stiffness
+
+
 def _orders(scope: Scope) -> list[int]:
     return [order] if (order := scope.once(_order)) else []
 
@@ -142,6 +153,7 @@ FAMILIES = (
         lambda scope: [(n, k) for n in _orders(scope) for k in range(0, scope.effort.starts, 3)],
         _with_network,
         favoured=lambda scope: True,
+        stiffness=_stiffness,
         chunked=False,
     ),
 )

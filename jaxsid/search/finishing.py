@@ -115,7 +115,7 @@ def _refitted(member: Member, data: Data, scope: Scope) -> Model:
     if candidate.rung is None:
         return start_of(candidate.family, candidate.structure, data, scope)
     rung = replace(candidate.rung, steps=scope.effort.refit_steps, rows=len(data), observed=True)
-    if candidate.fits[1:] and candidate.family.chunked:
+    if candidate.fits[1:]:
         # On short records, chunks and few steps are part of what kept a model smooth.
         rung = replace(rung, steps=min(rung.steps, candidate.rung.steps // 3))
     else:

@@ -55,7 +55,7 @@ def halving(
         fits = in_lockstep(train, itertools.product(parents, range(len(folds))), scope.mesh)
         for parent in parents:
             own = tuple(itertools.islice(fits, len(folds)))
-            candidate = replace(parent, fits=own, rung=rung, parent=parent)
+            candidate = replace(parent, fits=own, rung=_own(parent, rung), parent=parent)
             _LOG.debug("%s, decay %g: %.5g", parent.label, rung.decay, candidate.error)
             yield candidate
             spent += _step_work(parent, rung, folds) * (rung.steps + rules.OVERHEAD_STEPS)
@@ -76,7 +76,9 @@ def halving(
                 latest.append(each)
                 yield each
             linear += [each for each in latest if each.family.linear]
-            if not latest or any(leaves_nothing(each, latest) for each in _simplest(linear)):
+            # The first rung's decay hides what a network could learn.
+            done = number and any(leaves_nothing(each, latest) for each in _simplest(linear))
+            if done or not latest:
                 return
             leader, field = min(latest, key=lambda each: each.error), _survivors(latest, number)
     finally:
@@ -145,8 +147,13 @@ def _afforded(
 
 
 def _step_work(candidate: Candidate, rung: Rung, folds: Sequence[Fold]) -> float:
-    model = candidate.fits[0].model
-    return len(folds) * step_work(model, at_most(folds[0].train, rung.rows))
+    data = at_most(folds[0].train, _own(candidate, rung).rows)
+    return len(folds) * step_work(candidate.fits[0].model, data)
+
+
+def _own(candidate: Candidate, rung: Rung) -> Rung:
+    whole = replace(rung, chunk=None, rows=rules.UNCHUNKED_ROWS * rung.rows)
+    return rung if candidate.family.chunked else whole
 
 
 def _train(
@@ -159,11 +166,10 @@ def _train(
     job: tuple[Candidate, int],
 ) -> Fit:
     candidate, index = job
-    fit, fold, chunked = candidate.fits[index], folds[index], candidate.family.chunked
-    rung = rung if chunked else replace(rung, chunk=None)
+    fit, fold, rung = candidate.fits[index], folds[index], _own(candidate, rung)
 
     def chunks(rung: Rung | None) -> object:
-        return rung and (chunked and rung.chunk, len(at_most(fold.train, rung.rows)))
+        return rung and (rung.chunk, len(at_most(fold.train, rung.rows)))
 
     label = checkpoint.label(candidate, index, rung)
     if (result := checkpoint.get(label, fit.model)) is None:

@@ -18,6 +18,8 @@ EXACT = 1e-6
 # The rungs suit errors that stay correlated for this many samples. Slower ones, up to this many
 # times slower, get more decay and, from the third number on, longer runs.
 USUAL_CORRELATION, MOST_CORRELATION, SLOW = 5, 20, 4
+# A family that trains on whole runs takes this many times the rows.
+UNCHUNKED_ROWS = 3
 # Settling the initial states and the observer costs about this many steps a rung.
 OVERHEAD_STEPS = 6
 # With several folds and more starts than this, this share of the work tries them on one fold first.
