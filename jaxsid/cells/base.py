@@ -36,6 +36,10 @@ class Cell(eqx.Module):
         predicted = self.output(hidden, x)
         return predicted, self.advance(hidden, x, error_of(predicted))
 
+    def on_host(self, x: Float[np.ndarray, "regressors rows"]) -> Float[Any, "outputs rows"] | None:
+        """`output` for many rows, if NumPy is quicker at that than a compiled program."""
+        return None
+
     def estimate(
         self, x: Float[Array, "time regressors"], y: Float[Array, "time outputs"]
     ) -> Hidden | None:

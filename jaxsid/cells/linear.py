@@ -19,6 +19,9 @@ class Linear(Cell):
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
         return self.weights @ x + self.bias
 
+    def on_host(self, x: Float[Any, "regressors rows"]) -> Float[Any, "outputs rows"]:
+        return self.weights @ x + self.bias[:, None]
+
     @property
     def family(self) -> str:
         return "arx"

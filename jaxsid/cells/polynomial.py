@@ -67,6 +67,9 @@ class Polynomial(Cell):
             return total
         return total + (self.noise * hidden.reshape(self.noise.shape)).sum(axis=1)
 
+    def on_host(self, x: Float[np.ndarray, "regressors rows"]) -> Float[Any, "outputs rows"]:
+        return (self.coefficients[:, None] @ monomials(x, self.terms))[:, 0]
+
     def advance(self, hidden: Hidden, x: RegressorVector, error: Outputs) -> Hidden:
         if not self.hidden_size:
             return hidden

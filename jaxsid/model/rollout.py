@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxsid.cells.base import Cell
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import (
     Held,
@@ -15,6 +16,7 @@ from jaxsid.core.precision import (
     jit_disabled,
     kernel,
     pad_axis,
+    platform,
     to_numpy,
     traced,
 )
@@ -25,6 +27,8 @@ Horizon = int | Literal["free"]
 
 # Records run in blocks of two sizes, so that all lengths share two programs.
 _SHORT_BLOCK, _LONG_BLOCK = 1024, 16384
+# NumPy's temporaries for this many rows stay in cache.
+_HOST_BLOCK = 8192
 
 
 def check_horizon(horizon: Any) -> Horizon:
@@ -91,6 +95,25 @@ def _one_step(model: Model, u: Array, y: Array) -> Float[Array, "time horizons o
     return scaling.unscale_y(jax.vmap(model.respond, (None, 0))(jnp.zeros(0), x))[:, None]
 
 
+def _suits_host(model: Model) -> bool:
+    plain = model.rails is None and model.regressors.reaches is None and platform() == "cpu"
+    on_host = all(not isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model.cell))
+    return plain and on_host and type(model.cell).on_host is not Cell.on_host
+
+
+@np.errstate(all="ignore")
+def _one_step_on_host(model: Model, u: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """`_one_step`, with each regressor a slice. XLA would gather them a number at a time."""
+    scaling, table = model.scaling, model.regressors
+    slices = [
+        signal[model.reach - lag : len(y) - lag, channel]
+        for taps, signal in ((table.y, scaling.scale_y(y)), (table.u, scaling.scale_u(u)))
+        for lag, channel in zip(taps.lag.tolist(), taps.channel.tolist(), strict=True)
+    ]
+    predicted: Any = model.cell.on_host(np.reshape(slices, (table.size, len(y) - model.reach)))
+    return scaling.unscale_y(predicted.T)[:, None]
+
+
 def run_blocks(
     model: Model,
     u: Float[Any, "time inputs"],
@@ -107,6 +130,13 @@ def run_blocks(
         horizon = "free"
     unpadded = traced(model, u, y) or jit_disabled()
     xp = array_module(u, y)
+    stateless = model.cell.hidden_size == 0 and model.disturbance is None and xp is np
+    independent = stateless and horizon == 1 and not np.isnan(y).any()
+    if independent and not unpadded and _suits_host(model):
+        for first in range(warmup, len(y), _HOST_BLOCK):
+            rows = slice(first - model.reach, first + _HOST_BLOCK)
+            yield _one_step_on_host(model, u[rows], y[rows])
+        return
     size = count if unpadded else _LONG_BLOCK if count > _LONG_BLOCK // 2 else _SHORT_BLOCK
     numerics = model.numerics()
     native = not unpadded and horizon in (1, "free") and runs_natively(numerics)
@@ -115,9 +145,8 @@ def run_blocks(
         part = signal[first - lead : first + size]
         return part if len(part) == size + lead else pad_axis(part, size + lead)
 
-    stateless = model.cell.hidden_size == 0 and model.disturbance is None and xp is np
     held: Any = numerics if unpadded else Held(numerics)
-    if stateless and horizon == 1 and not np.isnan(y).any():
+    if independent:
         reach = model.reach
         for first in range(warmup, len(y), size):
             predicted = _one_step(held, block(u, first, reach), block(y, first, reach))
