@@ -53,6 +53,16 @@ def test_programs_are_cached_per_user_or_where_the_user_says(program, plant, tmp
     assert (warm.stdout, warm.stderr) == (cold.stdout, "")
 
 
+def test_python_gets_the_cache_by_one_call(tmp_path):
+    script = (
+        "import sys, jax, jaxsid; jaxsid.enable_compile_cache(sys.argv[1]);"
+        "data = jaxsid.systems.example('linear', 100);"
+        "jaxsid.predict(jaxsid.fit_arx(data, jaxsid.Lags(1, 1)), data)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    assert any("rollout" in name for name in os.listdir(tmp_path))
+
+
 def test_a_closed_pipe_and_an_unusable_cache_are_quiet(program, plant):
     reader, writer = os.pipe()
     os.close(reader)

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import jaxsid
 from jaxsid import Data, Lags, predict, simulate
+from jaxsid.core.parallel import in_threads
+from jaxsid.core.precision import single_precision
 from tests import oracles
 from tests.handmade import Leaky, linear, polynomial
 
@@ -135,3 +137,18 @@ def test_training_in_float32(float32):
         (jaxsid.state_space(data, order=1, hidden=2, lags=Lags(nb=1, nk=0)), {}, 1e-3),
     ]:
         assert jaxsid.score(jaxsid.train(model, data, **options), data).rmse < limit
+
+
+def test_worker_threads_keep_the_default_device():
+    def device(_):
+        return jax.config.jax_default_device
+
+    with jax.default_device(chosen := jax.devices("cpu")[0]):
+        assert list(in_threads(device, range(4))) == [chosen] * 4
+    assert list(in_threads(device, range(4))) == [None] * 4
+
+
+def test_the_default_device_decides_the_precision():
+    with jax.default_device("tpu"):
+        assert single_precision()
+    assert not single_precision()
