@@ -42,6 +42,7 @@ _NAMES = {
     "fit.training.train": ("train", "train_each"),
     "export.estimator": ("Regressor",),
     "export.c_code": ("export_c",),
+    "export.fmu": ("export_fmu",),
     "export.functions": ("export_casadi", "to_casadi"),
     "readers.reading": ("read",),
     "readers.writing": ("write_csv",),
@@ -66,7 +67,7 @@ _NAMES = {
 _MODULES = ("cells", "diagnose", "evolve", "plot", "systems")
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 # These load an optional extra, so `import *` leaves them out.
-_OPTIONAL = {"Regressor", "export_c", "export_casadi", "to_casadi"}
+_OPTIONAL = {"Regressor", "export_c", "export_casadi", "export_fmu", "to_casadi"}
 
 __all__ = sorted({*_HOMES, *_MODULES} - _OPTIONAL)  # pyright: ignore[reportUnsupportedDunderAll]
 

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import zipfile
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -35,6 +36,12 @@ REPORT = Kind("a report", lambda path: b"<title>Model of " in _head(path))
 C_CODE = Kind("exported C", lambda path: b"exported by jaxsid" in _head(path)[:200])
 # CasADi begins whatever it serialises with this number.
 CASADI = Kind("CasADi functions", lambda path: _head(path).startswith(b"jhpnnagiie"))
+FMU = Kind(
+    "an FMU from jaxsid",
+    lambda path: (
+        b'generationTool="jaxsid"' in zipfile.Path(path, "modelDescription.xml").read_bytes()
+    ),
+)
 
 
 def predictions(names: Iterable[str]) -> Kind:
@@ -60,7 +67,7 @@ def check_output(path: Path, kind: Kind, inputs: Iterable[StrPath], force: bool)
         return
     try:
         same_kind = kind.matches(path)
-    except (OSError, EOFError, ValueError, zlib.error):
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error):
         same_kind = False
     if not same_kind:
         raise InputError(

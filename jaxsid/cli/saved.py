@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import jaxsid
 from jaxsid.cli import terminal
@@ -22,13 +22,20 @@ from jaxsid.cli.options import (
     parse_horizon,
     reads_files,
 )
-from jaxsid.cli.overwriting import C_CODE, CASADI, Force, check_output
+from jaxsid.cli.overwriting import C_CODE, CASADI, FMU, Force, check_output
+from jaxsid.cli.tune import At, operating_point
 from jaxsid.core.errors import InputError
 
 
 class Target(StrEnum):
     C = "c"
     CASADI = "casadi"
+    FMU = "fmu"
+
+
+class Precision(StrEnum):
+    SINGLE = "float32"
+    DOUBLE = "float64"
 
 
 @reads_files
@@ -53,22 +60,51 @@ def show(model: ModelFile, member: Member = None) -> None:
     describe(load_model(model, member))
 
 
+@reads_files
 def export(
     model: ModelFile,
+    files: Annotated[
+        list[Path] | None,
+        Argument(metavar="[FILE]...", help="An FMU's history, or records to try float32 on."),
+    ] = None,
     *,
-    to: Annotated[Target, Option(help="Dependency-free C, or CasADi functions.")],
-    out: Annotated[Path, Option(metavar="PATH", help="Where to write.")],
+    to: Annotated[Target, Option(help="Dependency-free C, CasADi functions, or an FMU.")],
+    out: Annotated[
+        Path | None, Option(metavar="PATH", help="Where to write. Default: beside the model.")
+    ] = None,
+    precision: Annotated[Precision, Option(help="That of C.")] = Precision.DOUBLE,
+    tolerance: Annotated[
+        float, Option(metavar="SHARE", help="The most error in float32, in standard deviations.")
+    ] = 1e-3,
+    at: At = None,
     force: Force = False,
     member: Member = None,
+    reading: Reading,
 ) -> None:
     """Write a model in a form that runs without jaxsid."""
-    check_output(out, C_CODE if to is Target.C else CASADI, [model], force)
-    if to is Target.C:
-        check_output(out.with_suffix(".h"), C_CODE, [model], force)
-    write = jaxsid.export_c if to is Target.C else jaxsid.export_casadi
-    write(load_model(model, member), out)
-    header = f" and its header {out.with_suffix('.h')}" if to is Target.C else ""
-    terminal.note(f"Wrote {out}{header}.")
+    single, fmu = precision is Precision.SINGLE, to is Target.FMU
+    if single and to is not Target.C:
+        raise InputError("--precision goes with --to c")
+    if at is not None and not fmu:
+        raise InputError("--at goes with --to fmu")
+    if files and not (single or fmu):
+        raise InputError("records go with --to fmu or --precision float32")
+    out, sources = out or model.with_suffix(f".{to.value}"), [model, *(files or ())]
+    written = [out, out.with_suffix(".h")] if to is Target.C else [out]
+    for path in written:
+        check_output(path, {"c": C_CODE, "casadi": CASADI, "fmu": FMU}[to], sources, force)
+    saved, rounding = load_model(model, member), None
+    data = reading.read(files, like=saved) if files else None
+    if fmu:
+        jaxsid.export_fmu(saved, out, **operating_point(saved, at), history=data)
+    elif to is Target.C:
+        options = {"precision": precision.value, "data": data, "tolerance": tolerance}
+        rounding = jaxsid.export_c(saved, out, **options)
+    else:
+        jaxsid.export_casadi(saved, out)
+    terminal.note(f"Wrote {' and its header '.join(map(str, written))}.")
+    if rounding:
+        terminal.note(str(rounding))
 
 
 def describe(saved: Any, brief: bool = False) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.progress import Progress
-from jaxsid.core.tables import Table
+from jaxsid.core.tables import Table, printable
 
 
 def result(*parts: Table | str) -> None:
@@ -16,7 +16,7 @@ def result(*parts: Table | str) -> None:
     texts = [
         repr(_printable_table(part))
         if isinstance(part, Table)
-        else "\n".join(map(_printable, part.split("\n")))
+        else "\n".join(map(printable, part.split("\n")))
         for part in parts
     ]
     error = _write(sys.stdout, "\n\n".join(texts))
@@ -26,7 +26,7 @@ def result(*parts: Table | str) -> None:
 
 def note(message: str) -> None:
     """Print one line about the work. The work goes on if nobody is listening."""
-    _write(sys.stderr, _printable(message))
+    _write(sys.stderr, printable(message))
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def progress_display() -> Iterator[Progress]:
         task = bar.add_task("starting", total=None)
         # Rich stops the clock of a task that reaches its total, but another stage may follow.
         yield lambda stage, done, total: bar.update(
-            task, description=_printable(stage), completed=min(done / max(total, 1), 0.999), total=1
+            task, description=printable(stage), completed=min(done / max(total, 1), 0.999), total=1
         )
 
 
@@ -72,14 +72,9 @@ def _write(stream: TextIO, text: str) -> OSError | None:
     return None
 
 
-def _printable(text: str) -> str:
-    """`text` with the characters that a terminal would act on spelled out."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def _printable_table(table: Table) -> Table:
     def cells(row: Any) -> list[Any]:
-        return [_printable(cell) if isinstance(cell, str) else cell for cell in row]
+        return [printable(cell) if isinstance(cell, str) else cell for cell in row]
 
     rows = [cells(row) for row in table.rows]
-    return Table(cells(table.headings), rows, _printable(table.caption), cells(table.notes))
+    return Table(cells(table.headings), rows, printable(table.caption), cells(table.notes))

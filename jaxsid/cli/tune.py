@@ -11,6 +11,10 @@ from jaxsid.cli import terminal
 from jaxsid.cli.options import Member, ModelFile, Reading, comma_list, load_model, reads_files
 from jaxsid.core.errors import InputError
 
+At = Annotated[
+    str | None, Option(metavar="NAME=VALUE,...", help="The operating point. Default: mid-range.")
+]
+
 
 class Controller(StrEnum):
     PI = "pi"
@@ -29,10 +33,7 @@ def tune(
     sensitivity: Annotated[
         float, Option(metavar="MS", help="The highest peak sensitivity: 1.2 gentle, 2 fast.")
     ] = 1.4,
-    at: Annotated[
-        str | None,
-        Option(metavar="NAME=VALUE,...", help="The operating point. Default: mid-range."),
-    ] = None,
+    at: At = None,
     pair: Annotated[
         str | None,
         Option(metavar="OUTPUT=INPUT,...", help="The loops. Default: by relative gains."),
@@ -74,4 +75,4 @@ def operating_point(saved: object, at: str | None) -> dict[str, dict[str, str]]:
         find_channels(list(given), names, "channel"), given.values(), strict=True
     ):
         point["u" if index < len(model.inputs) else "y"][names[index]] = value
-    return point
+    return {side: values for side, values in point.items() if values}

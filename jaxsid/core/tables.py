@@ -60,3 +60,8 @@ class Table:
 
 def _text(cell: Any) -> str:
     return f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+
+
+def printable(text: str) -> str:
+    """`text` with the characters that a terminal or a parser would act on spelled out."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

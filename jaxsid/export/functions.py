@@ -1,6 +1,7 @@
 """A model's steps as CasADi functions of one flat state."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -32,7 +33,8 @@ class CasadiModel(NamedTuple):
 
 def to_casadi(model: Any, warmup: int | None = None) -> CasadiModel:
     """The model's steps in CasADi. `initial_state` takes exactly `warmup` past samples."""
-    start, *steps = flat_functions(as_model(model), warmup)
+    model = as_model(model)
+    start, steps = flat_start(model, warmup), flat_steps(model)
     # Scalar graphs are the fastest to differentiate, but cannot index by a computed value.
     for index, step in enumerate(steps):
         with contextlib.suppress(RuntimeError):
@@ -50,18 +52,21 @@ def export_casadi(model: Any, path: StrPath, warmup: int | None = None) -> None:
         file.write(serializer.encode().encode())
 
 
-def flat_functions(model: AbstractModel, warmup: int | None) -> CasadiModel:
-    """Graphs of whole-array operations. Past samples are columns, which is C's row-major order."""
+def flat_start(model: AbstractModel, warmup: int | None, single: bool = False) -> Any:
+    """`initial_state`. Past samples are columns, which is C's row-major order."""
     rows, inputs, outputs = resolve_warmup([model], warmup), len(model.inputs), len(model.outputs)
-    _, offset, scale = state_units(model)
-    u_past, y_past = symbol("u_past", (rows, inputs)), symbol("y_past", (rows, outputs))
-    x, u, y = symbol("x", offset.shape), symbol("u", (inputs,)), symbol("y", (outputs,))
+    past = symbol("u_past", (rows, inputs)), symbol("y_past", (rows, outputs))
+    flat, _ = _conversions(model, single)
+    state = translate(lambda model, *past: flat(model.start(*past)), model, *past, single=single)
+    tables = [casadi.reshape(table.entries, table.shape[1], rows) for table in past]
+    return casadi.Function("initial_state", tables, [state], ["u_past", "y_past"], ["x"])
 
-    def flat(state: Any) -> Array:
-        return ravel_pytree(state)[0] * scale + offset
 
-    def nested(x: Array) -> Any:
-        return unflattened(model, (x - offset) / scale)
+def flat_steps(model: AbstractModel, single: bool = False) -> list[Any]:
+    """`output`, `advance` and `advance_measured`, as graphs of whole-array operations."""
+    outputs, (flat, nested) = len(model.outputs), _conversions(model, single)
+    x = symbol("x", state_units(model).offset.shape)
+    u, y = symbol("u", (len(model.inputs),)), symbol("y", (outputs,))
 
     def output(model: AbstractModel, x: Array, u: Array) -> Array:
         return model.emit(nested(x), u)
@@ -74,17 +79,22 @@ def flat_functions(model: AbstractModel, warmup: int | None) -> CasadiModel:
 
     def compiled(step: Any, result: str, **arguments: Any) -> Any:
         symbols = [argument.entries for argument in arguments.values()]
-        expression = translate(step, model, *arguments.values())
+        expression = translate(step, model, *arguments.values(), single=single)
         return casadi.Function(step.__name__, symbols, [expression], list(arguments), [result])
 
-    state = translate(lambda model, *past: flat(model.start(*past)), model, u_past, y_past)
-    tables = [
-        casadi.reshape(u_past.entries, inputs, rows),
-        casadi.reshape(y_past.entries, outputs, rows),
-    ]
-    return CasadiModel(
-        casadi.Function("initial_state", tables, [state], ["u_past", "y_past"], ["x"]),
+    return [
         compiled(output, "y", x=x, u=u),
         compiled(advance, "x_next", x=x, u=u),
         compiled(advance_measured, "x_next", x=x, u=u, y=y),
+    ]
+
+
+def _conversions(model: AbstractModel, single: bool) -> tuple[Callable, Callable]:
+    """From a state to its vector, and back."""
+    if single:  # The vector stays scaled, since offsets would take its few digits at every step.
+        return lambda state: ravel_pytree(state)[0], lambda x: unflattened(model, x)
+    _, offset, scale = state_units(model)
+    return (
+        lambda state: ravel_pytree(state)[0] * scale + offset,
+        lambda x: unflattened(model, (x - offset) / scale),
     )

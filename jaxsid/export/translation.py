@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import cast
+from jaxsid.core.precision import cast, real_dtype
 from jaxsid.export.primitives import rule_for
 from jaxsid.export.tensors import (
     Symbolic,
@@ -28,19 +28,29 @@ from jaxsid.model.single import Model
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 
 
-def translate(function: Callable[..., Any], constants: Any, *arguments: Symbolic) -> Any:
-    """The one array that `function(constants, *arguments)` returns, as an MX column."""
-    constants = jax.tree.map(_exported, constants, is_leaf=lambda node: isinstance(node, Model))
-    with jax.enable_x64(True):
+def translate(
+    function: Callable[..., Any], constants: Any, *arguments: Symbolic, single: bool = False
+) -> Any:
+    """The one array that `function(constants, *arguments)` returns, as an MX column.
+
+    With `single`, the function sees float32, and so takes the guards against rounding that suit it.
+    """
+    constants = exported(constants)
+    with jax.enable_x64(not single):
         arrays, static = eqx.partition(cast(constants), eqx.is_array)
-        shapes = [jax.ShapeDtypeStruct(x.shape, np.float64) for x in arguments]
+        shapes = [jax.ShapeDtypeStruct(x.shape, real_dtype()) for x in arguments]
         jaxpr = jax.make_jaxpr(lambda a, *x: function(eqx.combine(a, static), *x))(arrays, *shapes)
         (result,) = _run(jaxpr, [*jax.tree.leaves(arrays), *arguments])
     return casadi.MX(column(result))
 
 
-def _exported(node: Any) -> Any:
-    return node.replaced(cell=node.cell.exported()) if isinstance(node, Model) else node
+def exported(tree: Any) -> Any:
+    """With each model in the form that generated code takes."""
+
+    def own(node: Any) -> Any:
+        return node.replaced(cell=node.cell.exported()) if isinstance(node, Model) else node
+
+    return jax.tree.map(own, tree, is_leaf=lambda node: isinstance(node, Model))
 
 
 def _run(closed: Any, arguments: Sequence[Any]) -> list[Tensor]:

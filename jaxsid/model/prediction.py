@@ -75,7 +75,7 @@ def simulate(model: Any, u: Any, history: Any = None, time: Any = None) -> Any:
         raise InputError("there are no samples to simulate")
     if array_module(u) is np and not np.isfinite(u).all():
         raise InputError(f"u is missing or infinite at sample {np.argwhere(~np.isfinite(u))[0, 0]}")
-    past = _past(model, history)
+    past = past_of(model, history)
     if time is not None or past.u.shape[1] > u.shape[1]:
         past, u = _with_time_steps(model, history, past, u, time)
     xp = array_module(u, past)
@@ -230,7 +230,7 @@ def _has_disturbance(model: AbstractModel) -> bool:
     return any(member.disturbance is not None for member, _ in weighted_members(model))
 
 
-def _past(model: AbstractModel, history: Any) -> Record:
+def past_of(model: AbstractModel, history: Any) -> Record:
     if isinstance(history, str) and history == "zeros":
         return Record(*(np.zeros((model.warmup, len(c))) for c in (model.inputs, model.outputs)))
     if not isinstance(history, Data):

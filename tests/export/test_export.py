@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fmpy.validation import validate_fmu
 
 import jaxsid
 from jaxsid import Data, InputError, Lags, Model
@@ -16,6 +17,7 @@ from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
 from jaxsid.cells.rbf import RBF
 from jaxsid.model.disturbance import Disturbance
+from tests.export.fmus import started, stepped
 
 casadi = pytest.importorskip("casadi")
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -158,6 +160,22 @@ def test_c_and_casadi_match_predict_and_simulate(name, tmp_path):
         derivatives = casadi.Function("d", [x, u], [*casadi.hessian(cost, casadi.vertcat(x, u))])
         for values in derivatives(functions.initial_state(*means), means[0][0]):
             assert np.isfinite(values.full()).all() and values.full().any()
+
+
+@needs_compiler
+@pytest.mark.parametrize("name", CASES)
+def test_an_fmu_is_valid_and_matches_simulate_at_any_step(name, tmp_path):
+    (model, data), path = case(name), tmp_path / "plant.fmu"
+    history = data[: max(model.warmup, 1)]
+    jaxsid.export_fmu(model, path, history=history)
+    assert validate_fmu(str(path)) == []
+    u, unit = np.repeat(data.records[0].u[-12:], 3, 0), started(path)
+    expected, first = jaxsid.simulate(model, u, history), unit.getFMUState()
+    for step, rows in ((1, u), (3, u[::3]), (0.5, np.repeat(u, 2, 0))):
+        unit.setFMUState(first)
+        made = stepped(unit, rows, len(model.outputs), step)
+        wanted = expected[(np.arange(len(rows)) * step).astype(int)]
+        np.testing.assert_allclose(made, wanted, rtol=0, atol=1e-9)
 
 
 def first_order(**names):
