@@ -60,7 +60,10 @@ def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candi
 
 def leaves_nothing(candidate: Candidate, rivals: Sequence[Candidate]) -> bool:
     """Whether no rival is on its way to beat it, nor, however inaccurate as yet, knows more."""
-    errors = candidate.errors
+    errors, fitted = candidate.errors, min(rival.training_error for rival in rivals)
+    # Only a model of the disturbance can put a closer fit to the training rows down to drift.
+    if not candidate.final and fitted < rules.CLOSER * candidate.training_error:
+        return False
     return candidate.error < rules.CREDIBLE and not any(
         beats(own, errors, rules.EVIDENCE)
         or max(map(evidence, own.T, errors.T)) > rules.STRONG_EVIDENCE

@@ -45,6 +45,8 @@ STRONG_EVIDENCE = 4.0
 SIMPLICITY_PRICE = 1.05
 # The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
 ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
+# Noise alone seldom lets a larger model cut the training error to this ratio.
+CLOSER = 0.8
 # A member of the front beats the next smaller one by this ratio.
 WORTHWHILE = 0.97
 
