@@ -160,7 +160,7 @@ def _pooled_table(members: Sequence[AbstractModel], weights: np.ndarray) -> dict
     } | _pooled_growth([table for table in tables if "growth" in table])
 
 
-def _pooled_growth(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _pooled_growth(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if not tables:
         return {}
     growth = np.mean([table["growth"] for table in tables], axis=0).tolist()

@@ -163,6 +163,13 @@ def test_a_level_that_drifts_more_than_it_responds():
     assert np.sqrt(np.mean(np.square(misses))) < 1.4
 
 
+def test_an_integrator_whose_input_starts_far_from_its_mean():
+    rng = np.random.default_rng(0)
+    u = np.r_[np.zeros(30), 1 + plants.moves(rng, 570, 25)]
+    y = plants.respond(u, [0.05], [1, 0], 0) + 0.02 * rng.normal(size=600)
+    assert fit_process(Data(u=u, y=y)).cell.structure == "P0I"
+
+
 def test_the_only_step_may_come_in_the_second_row():
     u = np.minimum(np.arange(200.0), 1)
     y = plants.respond(u, [2], [20, 1], 0) + 0.02 * np.random.default_rng(5).normal(size=200)

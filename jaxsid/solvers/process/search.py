@@ -150,7 +150,10 @@ class Search:
         if integrator:
             near.append(Form(min(order + 1, 2), False, zero))
         elif self._may_integrate(source):
-            near += [Form(order - 1, True, zero), Form(1, True, zero)]
+            summing = [Form(order - 1, True, zero), Form(1, True, zero)]
+            # A lag that outlasts the records is an integrator, before other forms can mimic one.
+            outlasts = self.best.values["log_lag", source] > math.log(self.meaning.span)
+            near = summing + near if outlasts else near + summing
         return [form for form in near if form in self.meaning.rules[source].forms]
 
     def _may_integrate(self, source: int) -> bool:
