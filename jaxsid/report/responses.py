@@ -34,7 +34,7 @@ def sections(review: Review) -> Iterator[str]:
         yield tag("h2", "Gains, lags and dead times")
         yield from _tables(review, review.process)
     yield tag("h2", "Responses")
-    if not (linear := review.linear):
+    if not (linear := review.banded or review.linear):
         yield tag("p", "No point of rest was found at the middle of the training ranges.")
     elif linear.D.size > MOST_PATHS:
         yield linear._repr_html_()
@@ -106,7 +106,7 @@ def _gain_unit(review: Review, output: int, source: int, integrates: bool) -> st
 
 def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
     (outputs, inputs), unit = linear.D.shape, time_unit(review.data)
-    level, estimate = LEVEL if review.is_banded else None, None
+    level, estimate = LEVEL if review.banded else None, None
     # The records may be too short to show a response by themselves.
     with contextlib.suppress(InputError):
         estimate = _thinned(frequency_estimate(at_most(review.sample, _ESTIMATE_ROWS)))
@@ -115,7 +115,7 @@ def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
     plot.step(linear, ax=steps, level=level)
     of_sines = level if review.model.parameter_count <= _MOST_BANDED else None
     plot.frequency(linear, ax=bodes.swapaxes(1, 2), estimate=estimate, level=of_sines)
-    shading = f"Shading is the model's {LEVEL:.0%} interval. "
+    shading = f"Shading is the {LEVEL:.0%} interval{' on these records' * (not review.is_banded)}. "
     if not level:
         shading = _shade_by_witness(review, steps)
     yield tag(
@@ -154,7 +154,7 @@ def _runs_away(linear: Linearisation) -> bool:
 
 
 def _shade_by_witness(review: Review, steps: np.ndarray) -> str:
-    """A model with no covariance has no band, but the records have one for where it settles."""
+    """A large model has no band, but the records have one for where it settles."""
     gains = [g for g in review.gains or () if not g.integrates and np.isfinite(g.error)]
     for gain in gains:
         half, axes = HALF_WIDTH * gain.error, steps[gain[:2]]

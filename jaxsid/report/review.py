@@ -135,8 +135,17 @@ class Review:
 
     @property
     def is_banded(self) -> bool:
-        """Whether the model's responses have intervals that are worth their time."""
+        """Whether the model has intervals of its own that are worth their time."""
         return has_covariance(self.model) and self.model.parameter_count <= _MOST_PROPAGATED
+
+    @cached_property
+    def banded(self) -> Linearisation | None:
+        """`linear` with intervals: the model's own, or else those that these records give it."""
+        if not self.linear or self.model.parameter_count > _MOST_PROPAGATED:
+            return None
+        if self.is_banded:
+            return self.linear
+        return _if_possible(lambda: linearise(self.model, data=self.sample).sampled)
 
     @property
     def process(self) -> Model | None:
