@@ -57,13 +57,18 @@ class Score:
         notes = [f"The run {self.diverged}."] if self.diverged else []
         return Table(("output", *_HEADINGS, "samples"), self.rows(), self.caption, notes)
 
+    @property
+    def _is_single(self) -> bool:
+        """Neither traced nor stacked."""
+        return array_module(self) is np and np.ndim(self.mse) == 1
+
     def __repr__(self) -> str:
-        if array_module(self) is np and np.ndim(self.mse) == 1:
+        if self._is_single:
             return repr(self.table())
         return f"Score({self.caption}; mse={self.mse!r})"
 
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
+    def _repr_html_(self) -> str | None:
+        return self.table()._repr_html_() if self._is_single else None
 
 
 def score(model: Any, data: Data, horizon: Horizon = "free", warmup: int | None = None) -> Score:

@@ -164,7 +164,7 @@ def step_tests(
         own = [gain for gain in vague if gain.source == source]
         # A path that the log does not show is taken to be as slow as the output's slowest.
         known = [p for (y, _), p in paths.items() if p.gain and y in (g.output for g in own)]
-        settling = max((p.dead_time + 5 * _slowest(p) for p in known), default=len(data) * tick / 8)
+        settling = max(map(settling_time, known), default=len(data) * tick / 8)
         hold = int(np.clip(math.ceil(settling / tick), 10, 10 * len(data)))
         needed = max(
             HALF_WIDTH
@@ -179,9 +179,9 @@ def step_tests(
     return tests
 
 
-def _slowest(path: ProcessPath) -> float:
-    """The time constant of the slowest decay."""
-    return 2 * path.lag * path.ratio if path.ratio > 0.25 else path.lag
+def settling_time(path: ProcessPath) -> float:
+    """The dead time, and five time constants of the slowest decay."""
+    return path.dead_time + 5 * path.lag * (2 * path.ratio if path.ratio > 0.25 else 1)
 
 
 def _wander(errors: Float[np.ndarray, " rows"], hold: int) -> float:

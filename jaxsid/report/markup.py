@@ -17,7 +17,7 @@ from jaxsid.core.tables import Table
 
 # In inches: a picture across the page, and one that fills a phone or a third of the page.
 WIDE, NARROW = 9.0, 3.5
-_LEFT, _RIGHT, _TOP, _BELOW_TICKS, _BELOW_LABEL = 0.68, 0.14, 0.16, 0.4, 0.18
+_LEFT, _RIGHT, _TOP, _BELOW_TICKS, _BELOW_LABEL = 0.78, 0.14, 0.16, 0.4, 0.18
 
 
 def tag(name: str, text: str) -> str:

@@ -19,6 +19,7 @@ from jaxsid.plot.axes import GUIDE, MODEL, label
 from jaxsid.records.excerpts import at_most
 from jaxsid.report.gains import HALF_WIDTH, LEVEL, Gain, paths_of
 from jaxsid.report.markup import group, new_axes, picture, table_of, tag
+from jaxsid.report.process_steps import draw_steps
 from jaxsid.report.review import MOST_PATHS, Review
 from jaxsid.report.wording import number, time_unit, with_interval
 
@@ -112,11 +113,16 @@ def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
         estimate = _thinned(frequency_estimate(at_most(review.sample, _ESTIMATE_ROWS)))
     steps = new_axes(outputs * inputs).reshape(outputs, inputs)
     bodes = new_axes(outputs * inputs, 2).reshape(outputs, inputs, 2)
-    plot.step(linear, ax=steps, level=level)
+    process = review.process if review.process is review.model else None
+    if process:
+        draw_steps(process, steps)
+    else:
+        plot.step(linear, ax=steps, level=level)
     of_sines = level if review.model.parameter_count <= _MOST_BANDED else None
     plot.frequency(linear, ax=bodes.swapaxes(1, 2), estimate=estimate, level=of_sines)
-    shading = f"Shading is the {LEVEL:.0%} interval{' on these records' * (not review.is_banded)}. "
-    if not level:
+    borrowed = not (process or review.is_banded)
+    shading = f"Shading is the {LEVEL:.0%} interval{' on these records' * borrowed}. "
+    if not (level or process):
         shading = _shade_by_witness(review, steps)
     yield tag(
         "p",

@@ -40,7 +40,7 @@ T = TypeVar("T")
 MOST_PATHS = 64
 _SAMPLE_ROWS, _ROWS_PER_COEFFICIENT, _MOST_LAGS = 12_000, 20, 8
 # An interval linearises the model again for each of its parameters.
-_MOST_PROPAGATED = 250
+_MOST_PROPAGATED, _MOST_WORK = 250, 1e9
 # One model is clearly better than another below this ratio of errors.
 _CLEARLY = 0.9
 
@@ -136,12 +136,17 @@ class Review:
     @property
     def is_banded(self) -> bool:
         """Whether the model has intervals of its own that are worth their time."""
-        return has_covariance(self.model) and self.model.parameter_count <= _MOST_PROPAGATED
+        return has_covariance(self.model) and self._is_small
+
+    @property
+    def _is_small(self) -> bool:
+        count, states = self.model.parameter_count, len(self.linear.A) if self.linear else 0
+        return count <= _MOST_PROPAGATED and count * states**3 <= _MOST_WORK
 
     @cached_property
     def banded(self) -> Linearisation | None:
         """`linear` with intervals: the model's own, or else those that these records give it."""
-        if not self.linear or self.model.parameter_count > _MOST_PROPAGATED:
+        if not self.linear or not self._is_small:
             return None
         if self.is_banded:
             return self.linear

@@ -6,9 +6,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 
 import jaxsid
 from jaxsid import Data, InputError, write_report
+from jaxsid.model.quantities import ProcessPath
+from jaxsid.report.process_steps import step_of
 from tests.analysis.models import first_order, first_order_record, mimo_model, mimo_record
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -118,6 +121,16 @@ def test_a_physical_model_on_uneven_samples(tmp_path):
     )
     assert "a fit of 100.0%" in repr(write_report(model, data, tmp_path / "report.html"))
     assert "540" in Page(tmp_path / "report.html").pictures[0]
+
+
+@pytest.mark.parametrize("integrates", [False, True])
+@pytest.mark.parametrize(("lag", "ratio"), [(3, 0), (3, 0.1), (3, 0.25), (1, 4)])
+def test_steps_in_closed_form_agree_with_scipy(lag, ratio, integrates):
+    time, zero = np.arange(0, 20, 0.5), -0.7 * bool(ratio)
+    denominator = np.trim_zeros([lag**2 * ratio, lag, 1], "f") + [0] * integrates
+    expected = signal.step((np.trim_zeros([2 * zero, 2], "f"), denominator), T=time)[1]
+    found = step_of(ProcessPath(2, lag, ratio, zero, 1.5, integrates), time)
+    np.testing.assert_allclose(found, np.r_[0, 0, 0, expected[:-3]], atol=1e-5)
 
 
 def test_a_failure_leaves_the_old_page(tmp_path):
