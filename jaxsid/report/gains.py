@@ -98,6 +98,7 @@ def process_gains(model: Model) -> tuple[Matrix, Matrix]:
 
 def check_gains(
     modelled: Matrix,
+    rates: Matrix,
     own_errors: Matrix,
     errors: Errors,
     witness: Rival,
@@ -106,14 +107,16 @@ def check_gains(
 ) -> list[Gain]:
     """Each path's standing. `errors` are the model's in free run, and `own_errors` its gains'.
 
-    `modelled` is NaN where the model has no gain at rest. There, and for outputs on which the
-    witness loses to it, their gains cannot be compared. The model's errors are then added to the
-    witness's own response, and how far they move its gain is how far the model's is off.
+    `modelled` is NaN where the model has no gain at rest, and `rates` where it states no rate.
+    With neither, and for outputs on which the witness loses to it, their gains cannot be compared.
+    The model's errors are then added to the witness's own response, and how far they move its gain
+    is how far the model's is off.
     """
     paths, (seen, doubt) = paths_of(witness.model), process_gains(witness.model)
     integrates = np.reshape([path.integrates for path in paths.values()], seen.shape)
     # A drift can pass for an integrator, and so can a plant that has no time to settle.
     unsettled = integrates & ~np.isnan(modelled)
+    modelled = np.where(integrates & ~unsettled, rates, modelled)
     indirect = (np.array(witness.loses)[:, None] | np.isnan(modelled)) & ~unsettled
     modelled = np.where(np.isnan(modelled), seen, modelled)
     missed = seen - modelled

@@ -21,7 +21,7 @@ from jaxsid.report.gains import HALF_WIDTH, LEVEL, Gain, paths_of
 from jaxsid.report.markup import group, new_axes, picture, table_of, tag
 from jaxsid.report.process_steps import draw_steps
 from jaxsid.report.review import MOST_PATHS, Review
-from jaxsid.report.wording import number, time_unit, with_interval
+from jaxsid.report.wording import duration, number, quantity, time_unit, with_interval
 
 _ESTIMATE_ROWS, _MOST_DOTS, _MOST_CURVES = 8192, 50, 18
 # The frequency response's band costs this many times more than the response itself.
@@ -56,6 +56,8 @@ def _tables(review: Review, process: Model) -> Iterator[str]:
         caption = f"The model's gains, and what these records show, with {LEVEL:.0%} intervals"
         headings = "path", "check", "model", "records", "unit"
         yield from [table_of(Table(headings, rows, caption))] * bool(rows)
+    if len(review.step_tests) > 1:
+        yield table_of(_step_tests(review))
     if process is not review.model:
         yield tag(
             "p",
@@ -63,6 +65,16 @@ def _tables(review: Review, process: Model) -> Iterator[str]:
             f"process model fitted to the records, with {LEVEL:.0%} intervals. {times}",
         )
         yield table_of(_parameters(review, process))
+
+
+def _step_tests(review: Review) -> Table:
+    rows = [
+        (name, steps, quantity(size, review.model.channels, name, 2), duration(hold, review.data))
+        for source, steps, size, hold in review.step_tests
+        for name in [review.model.inputs[source]]
+    ]
+    caption = "Step tests that would settle the gains in doubt, one input at a time"
+    return Table(("input", "steps", "up and down by", "each held for"), rows, caption)
 
 
 def _gain_row(review: Review, gain: Gain) -> tuple[str, ...]:

@@ -180,13 +180,16 @@ class Review:
         if not (witness and diagnosis and beside) or diagnosis.unstable_pole:
             return None
         shape = len(model.outputs), len(model.inputs)
-        modelled = self.linear.gain if self.linear else np.full(shape, np.nan)
-        doubt = np.full(shape, np.inf)
+        rates, doubt = np.full(shape, np.nan), np.full(shape, np.inf)
+        modelled = self.linear.gain if self.linear else rates
         if self.process is model and self.process:
-            doubt = gains.process_gains(self.process)[1]
+            own, doubt = gains.process_gains(self.process)
+            paths = gains.paths_of(self.process).values()
+            integrates = np.reshape([path.integrates for path in paths], shape)
+            modelled, rates = np.where(integrates, np.nan, own), np.where(integrates, own, np.nan)
         elif self.linear and self.is_banded:
             doubt = (self.linear.gain_interval(LEVEL).upper - modelled) / HALF_WIDTH
-        facts = modelled, doubt, self._errors(model, "free"), beside, self.sample
+        facts = modelled, rates, doubt, self._errors(model, "free"), beside, self.sample
         return _if_possible(lambda: gains.check_gains(*facts, diagnosis))
 
     @cached_property

@@ -129,7 +129,8 @@ def _gains(review: Review) -> Check | None:
         sentences.append(f"The log does not determine the gain {_listed(review, unknown)}.")
     if tests := [_step_test(review, test) for test in review.step_tests]:
         manual = " with the loops in manual" * bool(review.diagnosis and review.diagnosis.feedback)
-        sentences.append(f"To settle it{manual}, step {some(tests, 8, '; then ', '; then ')}.")
+        others = " The tests of the other inputs are listed with the gains." * (len(tests) > 1)
+        sentences.append(f"To settle it{manual}, step {tests[0]}.{others}")
     text = " ".join(sentences)
     if wrong:
         return Check("Gains", "poor", text, "The records contradict the model's gain.")
@@ -157,7 +158,7 @@ def _listed(review: Review, gains: Sequence[Gain]) -> str:
         names = review.model.inputs[gain.source], review.model.outputs[gain.output]
         return f"from {names[0]} to {names[1]} ({detail})"
 
-    return some([described(gain) for gain in gains], 4)
+    return some([described(gain) for gain in gains], 3)
 
 
 def _step_test(review: Review, test: StepTest) -> str:

@@ -39,7 +39,7 @@ def duration(samples: int, data: Data) -> str:
     return f"{number(time, 2)} {unit}"
 
 
-def some(items: Sequence[str], most: int = 6, comma: str = ", ", last: str = " and ") -> str:
+def some(items: Sequence[str], most: int = 6) -> str:
     """A list in a sentence, cut to its first few."""
     shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most else list(items)
-    return last.join(filter(None, [comma.join(shown[:-1]), shown[-1]]))
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

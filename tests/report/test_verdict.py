@@ -32,6 +32,16 @@ def test_a_close_fit_does_not_pass_a_wrong_gain():
     assert checks(first_order(0.95, 0.05), data)[1]["Gains"].grade == "good"
 
 
+def test_the_rate_of_a_level_is_checked():
+    u = jaxsid.systems.aprbs(600, hold=(10, 40))
+    noise = 0.02 * np.random.default_rng(0).normal(size=600)
+    level = Data(u=u, y=lfilter([0, 0.05], [1, -1], u - u[0]) + noise)
+    model = jaxsid.fit_process(level, integrator=True)
+    assert [gain.status for gain in Review.of(model, level).gains] == ["confirmed"]
+    (gain,) = Review.of(model, Data(u=u, y=1.7 * level.y)).gains
+    assert gain.status == "contradicted" and gain.shown == pytest.approx(0.085, rel=0.05)
+
+
 def test_the_test_that_is_asked_for_determines_the_gain():
     u = np.repeat([0, 0.3, -0.3, 0.3, 0], 120)
     review = Review.of(first_order(0.95, 0.05), drifting(u, 1, 0.04))
