@@ -5,8 +5,8 @@ So a process model with its own disturbance, which neither misleads, is fitted a
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -76,14 +76,32 @@ class StepTest(NamedTuple):
     hold: int
 
 
-def witness_of(data: Data, diagnosis: Diagnosis, **options: Any) -> Model:
+def witness_of(data: Data, diagnosis: Diagnosis, modelled: Matrix) -> Model:
+    """Where the model integrates, so does the witness, unless the records show a gain at rest."""
+    witness = _fitted(data, diagnosis, {})
+    seen, doubt = process_gains(witness)
+    vague = np.isinf(modelled) & (HALF_WIDTH * doubt > TOLERANCE * abs(seen))
+    told = {at: True for at, path in paths_of(witness).items() if vague[at] and not path.integrates}
+    return _fitted(data, diagnosis, told) if told else witness
+
+
+def _fitted(data: Data, diagnosis: Diagnosis, integrates: Mapping[tuple[int, int], bool]) -> Model:
     direct = [diagnosis.delays.get(name) == 0 for name in data.inputs]
-    return fit_process(data, direct=direct, **options)
+    paths = {
+        (data.inputs[source], data.outputs[output]): {"integrator": own}
+        for (output, source), own in integrates.items()
+    }
+    return fit_process(data, direct=direct, paths=paths)
 
 
 def paths_of(model: Model) -> dict[tuple[int, int], ProcessPath]:
     places = np.ndindex(len(model.outputs), len(model.inputs))
     return {(output, source): ProcessPath.of(model, output, source) for output, source in places}
+
+
+def integrating(model: Model) -> np.ndarray:
+    flags = [path.integrates for path in paths_of(model).values()]
+    return np.reshape(flags, (len(model.outputs), -1))
 
 
 def process_gains(model: Model) -> tuple[Matrix, Matrix]:
@@ -107,20 +125,20 @@ def check_gains(
 ) -> list[Gain]:
     """Each path's standing. `errors` are the model's in free run, and `own_errors` its gains'.
 
-    `modelled` is NaN where the model has no gain at rest, and `rates` where it states no rate.
-    With neither, and for outputs on which the witness loses to it, their gains cannot be compared.
-    The model's errors are then added to the witness's own response, and how far they move its gain
-    is how far the model's is off.
+    `modelled` is infinite where the model integrates, at its `rates`. Where either is unknown, and
+    for outputs on which the witness loses to it, their gains cannot be compared. The model's errors
+    are then added to the witness's own response, and how far they move its gain is how far the
+    model's is off.
     """
     paths, (seen, doubt) = paths_of(witness.model), process_gains(witness.model)
-    integrates = np.reshape([path.integrates for path in paths.values()], seen.shape)
+    integrates = integrating(witness.model)
     # A drift can pass for an integrator, and so can a plant that has no time to settle.
-    unsettled = integrates & ~np.isnan(modelled)
+    unsettled = integrates & np.isfinite(modelled)
     modelled = np.where(integrates & ~unsettled, rates, modelled)
     indirect = (np.array(witness.loses)[:, None] | np.isnan(modelled)) & ~unsettled
-    modelled = np.where(np.isnan(modelled), seen, modelled)
+    modelled = np.where(np.isnan(modelled) | indirect & np.isinf(modelled), seen, modelled)
     missed = seen - modelled
-    size = abs(np.where((doubt < np.inf) | integrates, seen, modelled))
+    size = abs(np.where((doubt < np.inf) | integrates | np.isinf(modelled), seen, modelled))
     if indirect.any():
         moved, spread = process_gains(_refitted(witness.model, errors, data, diagnosis))
         missed, doubt = np.where(indirect, moved - seen, missed), np.where(indirect, spread, doubt)
@@ -135,7 +153,8 @@ def check_gains(
     wrong = abs(missed) > np.maximum(_CONTRADICTION * doubt, tolerance)
     wrong = np.where(unsettled, np.array(witness.wins)[:, None], wrong)
     status = np.select([wrong, right], ["contradicted", "confirmed"], "undetermined")
-    columns = modelled, modelled + missed, doubt, tolerance, integrates, unsettled, status
+    shown = np.where(indirect, modelled, seen) + np.where(indirect, missed, 0)
+    columns = modelled, shown, doubt, tolerance, integrates, unsettled, status
     return [Gain(*path, *(column[path].item() for column in columns)) for path in paths]
 
 
@@ -145,11 +164,7 @@ def _refitted(witness: Model, errors: Errors, data: Data, diagnosis: Diagnosis) 
     ends = np.cumsum([len(record.y) for record in data.records])[:-1]
     parts = zip(data.records, np.split(response - errors, ends), strict=True)
     mixed = data.with_records([Record(own.u, y) for own, y in parts])
-    kinds = {
-        (data.inputs[source], data.outputs[output]): {"integrator": path.integrates}
-        for (output, source), path in paths_of(witness).items()
-    }
-    return witness_of(mixed, diagnosis, paths=kinds)
+    return _fitted(mixed, diagnosis, {at: p.integrates for at, p in paths_of(witness).items()})
 
 
 def step_tests(

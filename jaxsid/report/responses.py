@@ -31,9 +31,9 @@ _STANDING = {"confirmed": "✓ agrees", "undetermined": "! in doubt", "contradic
 
 
 def sections(review: Review) -> Iterator[str]:
-    if review.process:
+    if process := review.process or review.witness:
         yield tag("h2", "Gains, lags and dead times")
-        yield from _tables(review, review.process)
+        yield from _tables(review, process)
     yield tag("h2", "Responses")
     if not (linear := review.banded or review.linear):
         yield tag("p", "No point of rest was found at the middle of the training ranges.")
@@ -80,7 +80,7 @@ def _step_tests(review: Review) -> Table:
 def _gain_row(review: Review, gain: Gain) -> tuple[str, ...]:
     return (
         *(_name(review, *gain[:2]), _STANDING[gain.status]),
-        number(gain.modelled) + ", at rest" * gain.unsettled,
+        number(gain.modelled).replace("inf", "integrates") + ", at rest" * gain.unsettled,
         with_interval(gain.shown, HALF_WIDTH * gain.error),
         _gain_unit(review, *gain[:2], gain.integrates),
     )
@@ -125,8 +125,7 @@ def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
         estimate = _thinned(frequency_estimate(at_most(review.sample, _ESTIMATE_ROWS)))
     steps = new_axes(outputs * inputs).reshape(outputs, inputs)
     bodes = new_axes(outputs * inputs, 2).reshape(outputs, inputs, 2)
-    process = review.process if review.process is review.model else None
-    if process:
+    if process := review.process:
         draw_steps(process, steps)
     else:
         plot.step(linear, ax=steps, level=level)

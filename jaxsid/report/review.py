@@ -31,7 +31,7 @@ from jaxsid.records.excerpts import at_most
 from jaxsid.records.fingerprint import share_known
 from jaxsid.records.lags import Lags
 from jaxsid.report import gains
-from jaxsid.report.gains import HALF_WIDTH, LEVEL, Errors, Gain, Rival, StepTest
+from jaxsid.report.gains import HALF_WIDTH, LEVEL, Errors, Gain, Matrix, Rival, StepTest
 from jaxsid.search import rules
 from jaxsid.search.choice import evidence
 
@@ -152,19 +152,34 @@ class Review:
             return self.linear
         return _if_possible(lambda: linearise(self.model, data=self.sample).sampled)
 
-    @property
+    @cached_property
     def process(self) -> Model | None:
-        """The model itself if it is a process model with standard errors, and else the witness."""
+        """The model itself, if it is a process model with standard errors."""
         model = self.model
-        own = isinstance(model, Model) and isinstance(model.cell, Process) and has_covariance(model)
-        return model if own and isinstance(model, Model) else self.witness
+        own = isinstance(model, Model) and isinstance(model.cell, Process)
+        return model if own and isinstance(model, Model) and has_covariance(model) else None
+
+    @cached_property
+    def _stated(self) -> tuple[Matrix, Matrix, Matrix]:
+        """The model's gains, infinite where it integrates; its rates; and their errors."""
+        unknown = np.full((len(self.model.outputs), len(self.model.inputs)), np.nan)
+        if self.process:
+            own, errors = gains.process_gains(self.process)
+            integrates = gains.integrating(self.process)
+            return np.where(integrates, np.inf, own), np.where(integrates, own, np.nan), errors
+        if not self.linear:
+            return unknown, unknown, unknown
+        own, errors = self.linear.gain, unknown
+        if self.is_banded:
+            errors = (self.linear.gain_interval(LEVEL).upper - own) / HALF_WIDTH
+        return np.where(np.isnan(own), np.inf, own), unknown, errors
 
     @cached_property
     def witness(self) -> Model | None:
         paths, diagnosis = len(self.model.inputs) * len(self.model.outputs), self.diagnosis
         if not diagnosis or not 0 < paths <= MOST_PATHS:
             return None
-        return _if_possible(lambda: gains.witness_of(self.sample, diagnosis))
+        return _if_possible(lambda: gains.witness_of(self.sample, diagnosis, self._stated[0]))
 
     @cached_property
     def rival(self) -> Rival | None:
@@ -179,17 +194,7 @@ class Review:
         beside = witness and self._beside(witness, "free")
         if not (witness and diagnosis and beside) or diagnosis.unstable_pole:
             return None
-        shape = len(model.outputs), len(model.inputs)
-        rates, doubt = np.full(shape, np.nan), np.full(shape, np.inf)
-        modelled = self.linear.gain if self.linear else rates
-        if self.process is model and self.process:
-            own, doubt = gains.process_gains(self.process)
-            paths = gains.paths_of(self.process).values()
-            integrates = np.reshape([path.integrates for path in paths], shape)
-            modelled, rates = np.where(integrates, np.nan, own), np.where(integrates, own, np.nan)
-        elif self.linear and self.is_banded:
-            doubt = (self.linear.gain_interval(LEVEL).upper - modelled) / HALF_WIDTH
-        facts = modelled, rates, doubt, self._errors(model, "free"), beside, self.sample
+        facts = *self._stated, self._errors(model, "free"), beside, self.sample
         return _if_possible(lambda: gains.check_gains(*facts, diagnosis))
 
     @cached_property

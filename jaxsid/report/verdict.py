@@ -153,7 +153,8 @@ def _listed(review: Review, gains: Sequence[Gain]) -> str:
         if gain.unsettled:
             detail = "the output never settles in them"
         else:
-            detail = f"the model has {number(gain.modelled)}, and the records "
+            own = "integrates" if np.isinf(gain.modelled) else f"has {number(gain.modelled)}"
+            detail = f"the model {own}, and the records "
             detail += f"allow {shown}" if half < np.inf else "say nothing"
         names = review.model.inputs[gain.source], review.model.outputs[gain.output]
         return f"from {names[0]} to {names[1]} ({detail})"

@@ -84,13 +84,15 @@ def test_a_diverging_model_still_gets_its_page(tmp_path):
     assert "Do not use this model" in Page(tmp_path / "report.html").text
 
 
-def test_an_ensemble_on_several_records_with_gaps(tmp_path):
+def test_a_large_ensemble_on_several_records_with_gaps(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxsid.report.review._MOST_PROPAGATED", 10)
     data = mimo_record(2).merge(mimo_record(3))
     data.y[0][200:220, 0], data.u[1][300, 1], data.u[1][400, 0] = np.nan, np.nan, 9e3
     model = jaxsid.calibrate(mimo_model("ensemble"), mimo_record(1))
     write_report(model, data, tmp_path / "report.html")
     text = Page(tmp_path / "report.html").text
     assert "in 2 records" in text and "outside the values" in text and "flow → pressure" in text
+    assert "where the records say that a step ends" in text
 
 
 def test_inputs_and_bad_samples_are_drawn_on_the_logs_own_clock(tmp_path):

@@ -40,6 +40,8 @@ def test_the_rate_of_a_level_is_checked():
     assert [gain.status for gain in Review.of(model, level).gains] == ["confirmed"]
     (gain,) = Review.of(model, Data(u=u, y=1.7 * level.y)).gains
     assert gain.status == "contradicted" and gain.shown == pytest.approx(0.085, rel=0.05)
+    settling = checks(model, drifting(u, 0, 0))[1]["Gains"]
+    assert settling.grade == "poor" and "the model integrates" in settling.text
 
 
 def test_the_test_that_is_asked_for_determines_the_gain():
