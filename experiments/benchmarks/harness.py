@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 import jaxsid
+from jaxsid.core.tables import Table
 
 _PEAK = """
 def peak():
@@ -89,3 +90,10 @@ def data_sets(folder: str | Path) -> dict[str, DataSet]:
 
 def geometric_mean(values: Any) -> float:
     return float(np.exp(np.mean(np.log(values))))
+
+
+def markdown(table: Table) -> str:
+    rows = [table.headings, ["---"] * len(table.headings), *table.rows]
+    cells = ([each if isinstance(each, str) else f"{each:.4g}" for each in row] for row in rows)
+    lines = "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    return "\n\n".join([table.caption, lines, *table.notes])

@@ -2,8 +2,9 @@
 
 from jaxsid.evolve.evaluation import Evaluation
 from jaxsid.evolve.generation_gap import MGGState, mgg, mgg_step
-from jaxsid.evolve.indicators import hypervolume
+from jaxsid.evolve.indicators import hypervolume, igd, igd_plus
 from jaxsid.evolve.nsga2 import NSGA2, State, ask, init, run, step, tell
+from jaxsid.evolve.nsga3 import NSGA3, Niching, reference_directions
 from jaxsid.evolve.operators import (
     bit_flip,
     limit_count,
@@ -18,9 +19,11 @@ from jaxsid.evolve.variation import MaxCount, Variation
 
 __all__ = [
     "NSGA2",
+    "NSGA3",
     "Evaluation",
     "MGGState",
     "MaxCount",
+    "Niching",
     "State",
     "Variation",
     "ask",
@@ -30,12 +33,15 @@ __all__ = [
     "fonseca_rank",
     "front_rank",
     "hypervolume",
+    "igd",
+    "igd_plus",
     "init",
     "limit_count",
     "mgg",
     "mgg_step",
     "pareto_mask",
     "polynomial_mutation",
+    "reference_directions",
     "run",
     "sbx",
     "step",

@@ -17,7 +17,7 @@ from jaxsid.core.errors import InputError, check_count
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.evaluation import Evaluation, evaluate_all, unpacked
 from jaxsid.evolve.ranking import front_rank, pareto_mask
-from jaxsid.evolve.selection import Ranking, survivors, tournament
+from jaxsid.evolve.selection import Diversity, Ranking, crowding_distance, survivors, tournament
 from jaxsid.evolve.variation import Bounds, Variation, clip, fingerprints, spread_bounds
 
 # Runs of up to this many generations share one compiled program.
@@ -35,6 +35,7 @@ class NSGA2(eqx.Module):
     - `vary(key, mothers, fathers, bounds, args)` gives a child for each pair.
     - `repair(key, genomes, args)` mends children and the first population.
     - `rank(objectives, violation)` gives an integer per row, lowest best.
+    - `diversity(objectives, rank)` orders the rows of a rank, highest best.
     - `spares` is the number of extra children bred, as a share of the population. They replace
       children that repeat a living genome or one another, which would waste an evaluation.
     """
@@ -47,6 +48,7 @@ class NSGA2(eqx.Module):
     rank: Ranking = front_rank
     spares: float = eqx.field(default=0.25, static=True)
     batched: bool = eqx.field(default=False, static=True)
+    diversity: Diversity = crowding_distance
 
     def __check_init__(self) -> None:
         if not 0 <= self.spares < math.inf:
@@ -184,7 +186,7 @@ def tell(search: NSGA2, state: State, genomes: PyTree, results: Evaluation | Arr
         _check_like(new, old, "this generation")
         # Children go first and so win ties, which lets a search drift across a plateau.
         pool = jax.tree.map(lambda new, old: jnp.concatenate([new, old]), pool, living)
-    best, rank, crowding = survivors(pool[1], size, pool[2], search.rank)
+    best, rank, crowding = survivors(pool[1], size, pool[2], search.rank, search.diversity)
     genomes, objectives, violation, info = arrays.take(pool, best)
     counts = state.generation + 1, state.evaluations + count
     crowding = crowding.astype(jnp.float32)
@@ -205,12 +207,17 @@ def step(search: NSGA2, state: State, args: Any = None, *, mesh: Mesh | None = N
     return tell(search, state, genomes, _evaluated(search, state, genomes, args, mesh))
 
 
+@eqx.filter_jit
+def _first_results(search: NSGA2, state: State, args: Any, mesh: Mesh | None) -> Any:
+    # Never compiled: `jit` only keeps the trace for the next run.
+    results = _evaluated(search, state, state.genomes, args, mesh)
+    return unpacked(results, arrays.row_count(state.genomes))
+
+
 def _with_failed_results(search: NSGA2, state: State, args: Any, mesh: Mesh | None) -> State:
     """Give a new state the shape of any other, with results that every real one replaces."""
     size = arrays.row_count(state.genomes)
-    shapes = jax.eval_shape(
-        lambda: unpacked(_evaluated(search, state, state.genomes, args, mesh), size)
-    )
+    shapes = eqx.filter_eval_shape(_first_results, search, state, args, mesh)
     objectives, violation, info = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
     blank = np.full_like(objectives, np.nan), violation, info
     ranking = np.zeros(size, np.int32), np.zeros(size, np.float32)

@@ -19,6 +19,13 @@ def _like(values: ArrayLike, genes: Array) -> Array:
     return jnp.broadcast_to(jnp.asarray(values, genes.dtype), genes.shape)
 
 
+def _power(base: Array, exponent: float | Array) -> Array:
+    """For a base from 0 up. On a CPU, `**` is slow but for whole powers."""
+    if isinstance(exponent, int | float) and float(exponent).is_integer():
+        return base ** int(exponent)
+    return jnp.exp(exponent * jnp.log(base))
+
+
 def uniform_crossover(key: PRNGKeyArray, mother: Array, father: Array) -> Array:
     """Take each gene, of any dtype, from either parent with equal chance."""
     return jnp.where(draws.words(key, mother.shape) >> 31 == 0, mother, father)
@@ -72,9 +79,8 @@ def sbx(
     middle, half_gap = (mother + father) / 2, jnp.abs(mother - father) / 2
     room = jnp.where(side < 0.5, middle - lower, upper - middle)
     # The spread's distribution is cut off where the child would leave the bounds.
-    widest = jnp.maximum(room / jnp.where(half_gap > 0, half_gap, 1), 1)
-    u = u * (2 - widest ** -(eta + 1))
-    spread = jnp.where(u <= 1, u, 1 / (2 - u)) ** (1 / (eta + 1))
+    u = u * (2 - _power(jnp.where(half_gap < room, half_gap / room, 1), eta + 1))
+    spread = _power(jnp.where(u <= 1, u, 1 / (2 - u)), 1 / (eta + 1))
     child = middle + jnp.where(side < 0.5, -spread, spread) * half_gap
     return jnp.clip(jnp.where(crossed < 0.5, child, mother), lower, upper)
 
@@ -95,7 +101,9 @@ def polynomial_mutation(
     u, side = draws.uniform(key, (2, *genes.shape), genes.dtype)
     width = jnp.where(jnp.isfinite(upper - lower), upper - lower, 1 + jnp.abs(genes))
     room = jnp.where(side < 0.5, genes - lower, upper - genes) / jnp.where(width > 0, width, 1)
-    step = 1 - (u + (1 - u) * (1 - jnp.clip(room, 0, 1)) ** (eta + 1)) ** (1 / (eta + 1))
+    step = 1 - _power(u + (1 - u) * _power(1 - jnp.clip(room, 0, 1), eta + 1), 1 / (eta + 1))
+    # Close to a bound, that formula rounds to no step at all. This is its limit there.
+    step = jnp.where((eta + 1) * room < 1e-2, (1 - u) * room, step)
     moved = jnp.clip(genes + jnp.where(side < 0.5, -step, step) * width, lower, upper)
     return jnp.where(draws.chance(key, genes.shape, rate, stream=1), moved, genes)
 

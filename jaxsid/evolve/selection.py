@@ -13,9 +13,11 @@ from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.ranking import Objectives, Violation, checked, distinct, front_rank
 
 Ranking = Callable[[Array, Array | None], Array]
+Diversity = Callable[[Array, Array], Array]
 
 # Behind any rank that a ranking gives. Copies rank just ahead of it.
 _FAILED = 2**30
+_DOUBTFUL_BITS = 3
 
 
 @jax.jit
@@ -29,28 +31,23 @@ def crowding_distance(
     adds nothing, and a failed row gets 0.
     """
     objectives, _, finite = checked(objectives)
-    size = len(finite)
     front = jnp.where(finite, 0 if rank is None else jnp.asarray(rank, jnp.int32), _FAILED)
     # Halved, so that no difference overflows.
     columns = jnp.where(finite[None], objectives.T / 2, 0)
-    orders = jax.vmap(lambda column: arrays.order_by(front, column))(columns)
 
-    # A front fills the same places in every objective's order.
-    place = jnp.arange(size, dtype=jnp.int32)
-    border = jnp.diff(front[orders[0]]) != 0
-    is_first = jnp.pad(border, (1, 0), constant_values=True)
-    is_last = jnp.pad(border, (0, 1), constant_values=True)
-    first = jax.lax.cummax(jnp.where(is_first, place, 0))
-    last = jax.lax.cummin(jnp.where(is_last, place, size), reverse=True)
+    first, last = arrays.span_of_equals(front)
 
-    def along(column: Array, order: Array) -> Array:
-        values = column[order]
+    def along(column: Array) -> Array:
+        own = arrays.places(front, column)
+        values = arrays.unsort(column, own)
         extent = values[last] - values[first]
-        gap = (jnp.roll(values, -1) - jnp.roll(values, 1)) / jnp.where(extent > 0, extent, 1)
-        gap = jnp.where(is_first | is_last, jnp.inf, gap)
-        return arrays.unsort(jnp.where(extent > 0, gap, 0), order)
+        gap = values[jnp.minimum(own + 1, last)] - values[jnp.maximum(own, 1) - 1]
+        gap = jnp.where(
+            (own == first) | (own == last), jnp.inf, gap / jnp.where(extent > 0, extent, 1)
+        )
+        return jnp.where(extent > 0, gap, 0)
 
-    return jax.vmap(along)(columns, orders).sum(axis=0)
+    return jax.lax.map(along, columns).sum(axis=0)
 
 
 def tournament(
@@ -60,22 +57,29 @@ def tournament(
     limits.check_size(f"a tournament of {count:,} contests", count, itemsize=16)
     rank, crowding = jnp.asarray(rank), jnp.asarray(crowding)
     a, b = draws.integers(key, (2, count), len(rank))
+    a, b = a.astype(jnp.uint32), b.astype(jnp.uint32)
     a_wins = jnp.where(rank[a] == rank[b], crowding[a] >= crowding[b], rank[a] < rank[b])
-    return jnp.where(a_wins, a, b)
+    return jnp.where(a_wins, a, b).astype(jnp.int32)
 
 
 @eqx.filter_jit
 def survivors(
-    objectives: Objectives, count: int, violation: Violation = None, rank: Ranking = front_rank
+    objectives: Objectives,
+    count: int,
+    violation: Violation = None,
+    rank: Ranking = front_rank,
+    diversity: Diversity = crowding_distance,
 ) -> tuple[Int[Array, " count"], Int[Array, " count"], Float[Array, " count"]]:
     """The best `count` rows by rank and then crowding, best first, with their rank and crowding.
 
     A row that repeats an earlier one goes behind every distinct row, so copies never flood a
-    population, and failed rows go behind those. `rank` sees both kinds as rows of NaN.
+    population, and failed rows go behind those. `rank` and `diversity` see both kinds as rows of
+    NaN. Differences at the level of rounding count as ties.
     """
     objectives, violation, finite = checked(objectives, violation)
     if not 0 < count <= len(finite):
         raise InputError(f"cannot pick {count} survivors from {len(finite)} rows")
+    objectives = _without_rounding(objectives, finite)
     ranked = distinct(objectives, violation, finite)
     objectives = jnp.where(ranked[:, None], objectives, jnp.nan)
     if rank is front_rank:
@@ -87,6 +91,22 @@ def survivors(
                 f"a ranking must give one integer per row, not {ranks.dtype} of shape {ranks.shape}"
             )
     ranks = jnp.where(ranked, ranks.astype(jnp.int32), _FAILED - finite.astype(jnp.int32))
-    crowding = crowding_distance(objectives, ranks)
+    crowding = diversity(objectives, ranks)
     best = arrays.order_by(ranks, -crowding)[:count]
-    return best, ranks[best], crowding[best]
+    return best.astype(jnp.int32), ranks[best], crowding[best]
+
+
+def _without_rounding(objectives: Array, finite: Array) -> Array:
+    """Objectives without their last bits, and at zero where they pass it only by rounding.
+
+    cos(π/2) is -4e-8 in float32. Times a distance from the front, it makes the furthest row the
+    best in that objective, which nothing can then dominate. A column's largest value may be a
+    penalty, so its least is taken for rounding only if many rows dwarf it.
+    """
+    precision = jnp.finfo(objectives.dtype)
+    values = jnp.where(finite[:, None], objectives, 0)
+    noise = -values.min(axis=0, keepdims=True, initial=0)
+    dwarfing = (values * (2**_DOUBTFUL_BITS * precision.eps) > noise).sum(axis=0, keepdims=True)
+    is_zero = (dwarfing > len(values) // 16) & (abs(values) <= noise)
+    kept = jax.lax.reduce_precision(objectives, precision.nexp, precision.nmant - _DOUBTFUL_BITS)
+    return jnp.where(is_zero, 0, jnp.where(jnp.isinf(kept), objectives, kept))

@@ -13,6 +13,8 @@ from jaxsid.evolve import arrays, draws, operators
 
 Bounds = tuple[PyTree, PyTree]
 
+_REAL_MUTATIONS = 0.75
+
 
 def spread_bounds(bounds: Bounds | None, genomes: PyTree) -> Bounds:
     """Lower and upper bounds as two pytrees like `genomes`, with a value for every gene."""
@@ -51,7 +53,8 @@ class Variation(eqx.Module):
 
     Booleans get uniform crossover and bit flips, floats SBX and polynomial mutation, and integers
     uniform crossover and a polynomial mutation of at least one unit. `crossover_rate` is per child.
-    `mutation_rate` is per gene, and by default changes one gene per child on average.
+    `mutation_rate` is per gene. By default it is one over the number of genes, and a little less
+    for floats, since late in a search most of their mutations spoil the child.
     """
 
     crossover_rate: float | Array = 0.9
@@ -71,21 +74,34 @@ class Variation(eqx.Module):
         leaves, structure = jax.tree.flatten(mothers)
         genes = sum(math.prod(leaf.shape[1:]) for leaf in leaves)
         rate = 1 / max(genes, 2) if self.mutation_rate is None else self.mutation_rate
+        real_rate = _REAL_MUTATIONS * rate if self.mutation_rate is None else rate
         crossed = draws.chance(key, (len(leaves[0]),), self.crossover_rate)
 
         def child(key: Array, mother: Array, father: Array, lower: Array, upper: Array) -> Array:
+            parts = mother, father, lower[None], upper[None], crossed.reshape(-1, *[1] * lower.ndim)
+            if mother.dtype == bool:
+                return varied(key, *parts)
+            # A CPU vectorises one long row of genes, but not rows of a few dozen that it gathers
+            # as it goes. Only a branch keeps XLA from fusing the reshaping back in.
+            flat = [jnp.broadcast_to(part, mother.shape).ravel() for part in parts]
+            always = draws.chance(key, (), 1.0)
+            row = jax.lax.cond(always, lambda: varied(key, *flat), lambda: flat[0])
+            return row.reshape(mother.shape)
+
+        def varied(key: Array, *genes: Array) -> Array:
+            mother, father, lower, upper, crossed = genes
             cross, mutate = draws.split(key, 2)
             is_real = jnp.issubdtype(mother.dtype, jnp.floating)
             if is_real:
                 mixed = operators.sbx(cross, mother, father, lower, upper, self.crossover_eta)
             else:
                 mixed = operators.uniform_crossover(cross, mother, father)
-            mixed = jnp.where(crossed.reshape(-1, *[1] * (mother.ndim - 1)), mixed, mother)
+            mixed = jnp.where(crossed, mixed, mother)
             if mother.dtype == bool:
                 return operators.bit_flip(mutate, mixed, rate)
             real = mixed.astype(lower.dtype)
             moved = operators.polynomial_mutation(
-                mutate, real, lower, upper, rate, self.mutation_eta
+                mutate, real, lower, upper, real_rate if is_real else rate, self.mutation_eta
             )
             if is_real:
                 return moved

@@ -49,7 +49,8 @@ JOBS = {
     "tournament": lambda: evolve.tournament(KEY, np.ones(2, int), np.ones(2), MANY),
     "ranks": lambda: evolve.fonseca_rank(np.zeros((10**6, 3))),
     "domination": lambda: evolve.domination_matrix(np.zeros((10**5, 2))),
-    "hypervolume": lambda: evolve.hypervolume(np.zeros((100, 8)), np.ones(8)),
+    "hypervolume": lambda: evolve.hypervolume(np.zeros((100, 8)), np.ones(8), exact=True),
+    "directions": lambda: evolve.reference_directions(20, 50),
     "rbf": lambda: jaxsid.fit_pareto_rbf(systems.example("linear", 50), generations=10**8),
 }
 

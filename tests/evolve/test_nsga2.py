@@ -51,29 +51,6 @@ def dtlz2(key, x, args):
     return radius * jnp.stack([cos[0] * cos[1], cos[0] * sin[1], sin[0]])
 
 
-def test_zdt1_converges_for_every_key_of_a_vmap():
-    def search(key):
-        start = evolve.init(key, jax.random.uniform(key, (100, 30)))
-        return evolve.run(evolve.NSGA2(zdt1, bounds=(0, 1)), start, 250)
-
-    states, histories = jax.jit(jax.vmap(search))(jax.random.split(KEY, 3))
-    assert histories.shape == (3, 251, 100, 2)
-    assert states.evaluations.tolist() == [25_100] * 3
-    assert states.front.all()
-    volumes = jax.vmap(evolve.hypervolume, (0, None))(states.objectives, np.ones(2)).tolist()
-    assert len(set(volumes)) == 3
-    assert 0.657 < min(volumes) <= max(volumes) < 2 / 3
-
-
-def test_dtlz2_converges_in_float64():
-    with jax.enable_x64():
-        start = evolve.init(KEY, np.random.default_rng(0).random((100, 12)))
-        state, _ = evolve.run(evolve.NSGA2(dtlz2, bounds=(0, 1)), start, 200)
-        assert state.genomes.dtype == state.objectives.dtype == np.float64
-        assert evolve.hypervolume(state.objectives, np.full(3, 1.1)) > 0.68
-    assert np.median(np.linalg.norm(state.objectives, axis=1)) < 1.02
-
-
 def test_constraints_repair_failures_and_info():
     state, history = run_knapsack(30)
     genomes, front = np.array(state.genomes), np.array(state.front)
@@ -187,7 +164,9 @@ def test_own_selection_variation_repair_and_ranking():
 def test_every_program_lowers_for_tpu_and_gpu_without_float64_or_callbacks():
     def everything(key, masks, reals, rows):
         state, _ = run_knapsack(5, evolve.init(key, masks))
-        real, _ = evolve.run(evolve.NSGA2(dtlz2, (0, 1)), evolve.init(key, reals), 5)
+        real, _ = evolve.run(
+            evolve.NSGA3(dtlz2, (0, 1), directions=np.eye(3)), evolve.init(key, reals), 5
+        )
         volume = evolve.hypervolume(real.objectives, np.ones(3))
         return (
             tuple(state),

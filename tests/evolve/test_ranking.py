@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pymoo.indicators.hv import HV
+from pymoo.indicators.igd import IGD
+from pymoo.indicators.igd_plus import IGDPlus
 from pymoo.operators.survival.rank_and_crowding.metrics import calc_crowding_distance
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
@@ -93,6 +95,20 @@ def test_copies_go_behind_distinct_rows_and_failures_behind_copies():
     assert np.isinf(crowding).sum() == 2
 
 
+def test_rounding_decides_no_survival_but_small_real_differences_do():
+    line = np.linspace(0, 1, 6, dtype=np.float32)
+    rounded = np.vstack(
+        [np.c_[line, 1 - line], [(-4e-8, 9), (np.nextafter(line[5], line[0]), 0.1)]]
+    )
+    best, rank, _ = evolve.survivors(rounded.astype(np.float32), 8)
+    assert rank[np.argsort(best)].tolist() == [1] * 6 + [2, 2]
+    # Errors that span many decades, and gains beside a huge penalty.
+    for second in ([1, 1e-4, 1e-8, 1e-12, 1e-16, 0], [1e30, 3, 0, -1, -2, -3]):
+        filler = np.c_[np.full(30, 2.0), np.full(30, 5.0)]
+        points = np.vstack([np.c_[line, second], filler]).astype(np.float32)
+        assert evolve.survivors(points, 6)[1].tolist() == [1] * 6
+
+
 def test_a_population_of_32768_selects_within_two_gigabytes():
     merged = jax.ShapeDtypeStruct((65_536, 3), np.float32)
     compiled = jax.jit(lambda rows: evolve.survivors(rows, 32_768)).lower(merged).compile()
@@ -106,6 +122,20 @@ def test_hypervolume_matches_pymoo(count):
     expected = HV(ref_point=reference)(objectives)
     with_failures = np.r_[objectives, np.full((1, count), NAN), np.full((1, count), -INF)]
     assert evolve.hypervolume(with_failures, reference) == pytest.approx(expected, rel=1e-5)
+
+
+def test_hypervolume_in_eight_objectives_is_estimated_closely():
+    points = np.abs(np.random.default_rng(0).normal(size=(60, 8)))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    expected = HV(ref_point=np.full(8, 1.1))(points)
+    assert evolve.hypervolume(points, np.full(8, 1.1)) == pytest.approx(expected, rel=5e-3)
+
+
+def test_distances_to_a_front_match_pymoo_and_skip_failed_rows():
+    points, front = np.random.default_rng(0).random((2, 30, 4))
+    with_failures = np.r_[points, np.full((1, 4), NAN)]
+    assert evolve.igd(with_failures, front) == pytest.approx(IGD(front)(points), rel=1e-5)
+    assert evolve.igd_plus(with_failures, front) == pytest.approx(IGDPlus(front)(points), rel=1e-5)
 
 
 def test_hypervolume_of_one_objective_and_of_nothing():
