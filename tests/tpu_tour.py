@@ -63,7 +63,9 @@ def tour():
     jaxsid.search_arx_orders(data)
     jaxsid.fit_polynomial(long, jaxsid.Lags(na=3, nb=3), 3, 5)
     polynomial = jaxsid.fit_polynomial(data, lags, 2, 4, noise_lags=1)
-    rbf = jaxsid.fit_pareto_rbf(data, lags, population=8, generations=2, max_centres=3)
+    gapped = jaxsid.Data(u=data.u, y=np.where(np.arange(200) == 1, np.nan, data.y))
+    small = {"population": 8, "generations": 2, "max_centres": 3}
+    rbf = jaxsid.fit_pareto_rbf(data, lags, validation=gapped, **small)
     jaxsid.identify(data, effort="quick", families=["rbf"])
     for start in (jaxsid.rmlp(data, hidden=2), jaxsid.state_space(data, order=2, hidden=2)):
         model = jaxsid.train(start, data, iterations=2)
@@ -95,6 +97,8 @@ def tour():
     evolve.crowding_distance(points)
     evolve.mgg(lambda x, _: (x**2).sum(), jax.random.key(0), points[:8], 2)
     evolve.hypervolume(points, np.ones(2, np.float32))
+    evolve.igd(points, points), evolve.igd_plus(points, points)
+    jaxsid.gaussian_basis(points, points[:2], np.ones(2))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import array_module, bucket, kernel, pad_axis, to_numpy
+from jaxsid.core.precision import array_module, bucket, kernel, pad_axis, to_numpy, traced
 
 
 def gaussian_basis(
@@ -35,7 +35,13 @@ def gaussian_basis(
         )
     if isinstance(widths, np.ndarray) and not (widths > 0).all():
         raise InputError("widths must be positive")
-    return to_numpy(_basis(x, centres, widths if widths.ndim == 2 else widths.reshape(-1, 1)))
+    widths = widths if widths.ndim == 2 else widths.reshape(-1, 1)
+    if len(widths) > 1 or traced(x, centres, widths):
+        return to_numpy(_basis(x, centres, widths))
+    from scipy.spatial.distance import cdist  # Quicker than compiling, for any number of rows.
+
+    distances = cdist(x.reshape(-1, axes) / widths, centres / widths, "sqeuclidean")
+    return np.exp(-0.5 * distances).reshape(*x.shape[:-1], count)
 
 
 def gaussians(x: Float[Array, " axes"], centres: Array, widths: Array) -> Float[Array, " centres"]:

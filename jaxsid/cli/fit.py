@@ -30,8 +30,8 @@ class Effort(StrEnum):
 
 _RBF_EFFORT = {
     Effort.QUICK: {"generations": 10},
-    Effort.NORMAL: {},
-    Effort.THOROUGH: {"generations": 500},
+    Effort.NORMAL: {"refine": True},
+    Effort.THOROUGH: {"generations": 500, "refine": True},
 }
 
 
@@ -84,8 +84,8 @@ def fit(
 ) -> None:
     """Search for models of the records, from the simplest to the most accurate."""
     families, steps = _families(family), parse_horizon(horizon)
-    # The Pareto RBF search has neither checkpoints nor a cap on parameters.
-    rbf_alone = families == ["rbf"] and not (checkpoint or max_parameters)
+    # The Pareto RBF search has no cap on parameters.
+    rbf_alone = families == ["rbf"] and not max_parameters
     _check_outputs(out, report, checkpoint, [*(files or ()), *(validation or ())], force)
     data = _records(files, example, reading)
     _announce(data)
@@ -100,7 +100,12 @@ def fit(
     with terminal.progress_display() as progress:
         if rbf_alone:
             front = jaxsid.fit_pareto_rbf(
-                data, direct=bool(direct), progress=progress, **_RBF_EFFORT[effort], **settings
+                data,
+                direct=bool(direct),
+                checkpoint=checkpoint,
+                progress=progress,
+                **_RBF_EFFORT[effort],
+                **settings,
             )
         else:
             front = jaxsid.identify(

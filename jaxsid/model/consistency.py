@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -140,7 +140,7 @@ def _check_info(info: Any) -> None:
     _expect(_is_text(info.notes), "the notes")
     hashes = [type(each) is int and 0 <= each < 2**63 for each in info.fingerprint]
     _expect(isinstance(info.fingerprint, tuple) and all(hashes), "the fingerprint")
-    _expect(isinstance(info.errors, dict) and isinstance(info.details, dict), "the details")
+    _expect(isinstance(info.errors, Mapping) and isinstance(info.details, dict), "the details")
 
 
 def _names(model: Any) -> tuple[Sequence[str], Sequence[str]]:

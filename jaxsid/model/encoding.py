@@ -25,7 +25,7 @@ from jaxsid.cells.ode import ODE
 from jaxsid.core.errors import InputError
 from jaxsid.model.disturbance import Disturbance
 from jaxsid.model.ensemble import Ensemble
-from jaxsid.model.info import Info
+from jaxsid.model.info import Deferred, Info
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
@@ -87,7 +87,7 @@ class _Encoder:
         if kind in (list, tuple):
             items = [self.node(item, f"{place}[{index}]") for index, item in enumerate(value)]
             return items if kind is list else {"tuple": items}
-        if kind is dict:
+        if kind in (dict, Deferred):
             pairs = [
                 [self.node(x, f"{place}[{pair[0]!r}]") for x in pair] for pair in value.items()
             ]

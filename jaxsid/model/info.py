@@ -1,13 +1,15 @@
 """What a model knows beside its numerics. No kernel takes it."""
 
+import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
+from jax.core import eval_context
 
 from jaxsid.core.precision import array_module, bucket
 from jaxsid.model.packing import pack, unpacked
@@ -17,6 +19,31 @@ from jaxsid.records.fingerprint import fingerprint
 
 # Room for an error table and a history, so that fits of one structure have leaves of one shape.
 _TEXT_BYTES_PER_OUTPUT = 8192
+
+
+class Deferred(Mapping[str, Any]):
+    """A table that is worked out when it is first read, saved or copied."""
+
+    def __init__(self, make: Callable[[], dict[str, Any]]) -> None:
+        self._make = make
+
+    @functools.cached_property
+    def _table(self) -> dict[str, Any]:
+        # The first reader may be under a trace, which must not take this work in.
+        with eval_context():
+            return self._make()
+
+    def __getitem__(self, name: str) -> Any:
+        return self._table[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self._table,)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -79,7 +106,7 @@ class Info:
             if isinstance(value, np.ndarray | jax.Array)
         }
         details = {name: value for name, value in self.details.items() if name not in arrays}
-        parts = [self.notes, self.errors, details, self.fingerprint]
+        parts = [self.notes, dict(self.errors), details, self.fingerprint]
         text = json.dumps(parts, default=lambda a: a.tolist()).encode()
         size = bucket(len(text), _TEXT_BYTES_PER_OUTPUT * (len(self.channels.outputs) + 1), 16)
         ranges = np.array(self.ranges, float) if isinstance(self.ranges, tuple) else self.ranges

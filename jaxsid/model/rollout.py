@@ -49,6 +49,8 @@ def shift_slots(slots: Any) -> Any:
     Slot j has seen measurements up to j samples before slot 0, so the last of k slots predicts k
     steps ahead. Slot 0 carries on with the measurement; slot j continues slot j - 1 without it.
     """
+    if len(jax.tree.leaves(slots)[0]) == 1:
+        return slots  # Untouched, so that XLA sees that emitting and stepping share their work.
     return jax.tree.map(lambda leaf: jnp.concatenate([leaf[:1], leaf[:-1]]), slots)
 
 

@@ -1,24 +1,29 @@
 """`fit_pareto_rbf`: from records to a Pareto set of RBF models, by the method of Kondo et al."""
 
-import functools
+import contextlib
+import hashlib
 import math
 from dataclasses import fields, replace
 from numbers import Real
+from os import PathLike
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxsid import evolve
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.core.precision import host_generator
+from jaxsid.core.precision import host_generator, to_numpy
 from jaxsid.core.progress import Progress, silent
 from jaxsid.diagnose.faults import check_values
-from jaxsid.fit.rbf.greedy import check_shared_lags, each_cell
+from jaxsid.fit.rbf.greedy import cell_at, check_shared_lags, greedy_cells
+from jaxsid.fit.rbf.problem import make_problem
 from jaxsid.fit.rbf.refit import refitted
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
-from jaxsid.fit.rbf.search import OBJECTIVE_NAMES, Search, kondo_objectives, search_centres
+from jaxsid.fit.rbf.search import OBJECTIVE_NAMES, Evolution, Search, kondo_objectives
 from jaxsid.fit.rbf.solvers import Ridge
 from jaxsid.fit.scope import scope_of
 from jaxsid.model.info import Info
@@ -30,8 +35,10 @@ from jaxsid.records.data import Data, check_data
 from jaxsid.records.excerpts import at_most
 from jaxsid.records.lags import Lags
 from jaxsid.search import rules
+from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.folds import make_folds, prepared
-from jaxsid.search.rbf_members import pareto_set
+from jaxsid.search.rbf_members import Member, evolved_members, pareto_set
+from jaxsid.search.rbf_refining import refined_members
 from jaxsid.search.rbf_tuning import tables_for, tuned
 from jaxsid.solvers.least_squares import check_rows
 
@@ -56,6 +63,8 @@ def fit_pareto_rbf(
     validation: Data | float | None = None,
     horizon: Horizon = "free",
     warmup: int | None = None,
+    refine: bool = False,
+    checkpoint: str | PathLike[str] | None = None,
     progress: Progress = silent,
     mesh: Mesh | None = None,
     **settings: Any,
@@ -67,6 +76,10 @@ def fit_pareto_rbf(
     share of each record's end to hold out: a quarter by default, and 0 to judge on the training
     rows. `candidates` of None makes every row a candidate. `repair` is as in `diagnose`. `settings`
     are the other fields of `Search`.
+
+    `refine` also trains the leading networks at `horizon`, centres and widths included, and adds
+    them to the set. With a `checkpoint` file, the same call goes on from where it was stopped.
+    Ctrl-C returns the best found so far.
     """
     if unknown := set(settings) - {field.name for field in fields(Search)}:
         raise InputError(f"fit_pareto_rbf has no option {min(unknown)!r}")
@@ -88,6 +101,9 @@ def fit_pareto_rbf(
     scaling = Scaling.of(data) if scale else Scaling.identity(len(data.inputs), len(data.outputs))
     # Least squares needs whole rows. Networks are still judged on the true samples alone.
     fold = fold._replace(train=scope.filled(fold.train))
+    chosen = search, candidates, width, ridge, linear, scale, repair, refine, scope.seed
+    everything = lags, options, None if other else validation, _described(chosen)
+    store = Checkpoint(checkpoint, [data, other or data], everything)
     most = search.slots(candidates or len(data))
     with one_blas_thread():
         choice = tuned(tables, scope, fold, scaling, most, width, ridge, linear, progress)
@@ -99,23 +115,76 @@ def fit_pareto_rbf(
     slots = search.slots(len(centres))
     limits.check("entries of Gram matrices", population * slots**2, "lower max_centres")
     widths = choice.widths(table, rows, width)
-    problem = rows.problem(centres, widths[None], choice.linear, len(rows.x))
-    ridge = choice.ridge * likeliest_ridge(problem, slots) if ridge is None else ridge
-    problem = problem._replace(ridge=np.asarray(ridge, float))
-    found = search_centres(key, problem, search, mesh=mesh, progress=progress)
-
-    details = {"width": float(widths.min()), "ridge": float(ridge), "candidates": len(centres)}
-    info = Info.of(data, warmup=warmup or 0, details=details)
-    cells = found.cells(problem)
-    frame = Model(each_cell(cells, [0])[0], table, scaling, info)
-    objectives = {"centres": found.masks.sum(axis=1)} | _named(found.objectives, search)
-    refits = isinstance(search.solver, Ridge) and len(data) > min(len(fold.train), _SEARCH_ROWS)
-    stack = cells, found.front, frame, scope.filled(data)
-    refit = functools.partial(refitted, *stack, ridge, progress) if refits else None
     with one_blas_thread():
-        return pareto_set(
-            frame, cells, found.front, objectives, refit, scope, fold, validation != 0
-        )
+        problem = make_problem(*rows, centres, widths[None], linear=choice.linear)
+        ridge = choice.ridge * likeliest_ridge(problem, slots) if ridge is None else ridge
+        problem = problem._replace(ridge=np.asarray(ridge, float))
+        details = {"width": float(widths.min()), "ridge": float(ridge), "candidates": len(centres)}
+        info = Info.of(data, warmup=warmup or 0, details=details)
+        frame = Model(cell_at(greedy_cells(problem, ridge, [0], 1), 0), table, scaling, info)
+        evolution = Evolution(key, problem, search, mesh=mesh)
+
+        def judged(refits: bool) -> list[Member]:
+            found, whole = evolution.population(), scope.filled(data)
+            again = (
+                refitted(found.masks, problem, slots, frame, whole, progress) if refits else None
+            )
+            return evolved_members(frame, found, found.cells(problem), again, scope, fold)
+
+        members: list[Member] = []
+        names = OBJECTIVE_NAMES if search.objectives is kondo_objectives else None
+        has_more_rows = len(data) > min(len(fold.train), _SEARCH_ROWS)
+        try:
+            _evolve(evolution, search.generations, store if checkpoint else None, frame, progress)
+            members += judged(refits=isinstance(search.solver, Ridge) and has_more_rows)
+            if refine:
+                more = refined_members(
+                    tuple(members), search.objectives, scope, fold, store, progress
+                )
+                with contextlib.closing(more):
+                    members.extend(more)
+            return pareto_set(members, names, scope, fold, validation != 0)
+        except KeyboardInterrupt:
+            if evolution.state.objectives is None:
+                raise
+            members = members or judged(refits=False)
+            return pareto_set(members, names, scope, fold, validation != 0, interrupted=True)
+
+
+def _evolve(
+    evolution: Evolution,
+    generations: int,
+    store: Checkpoint | None,
+    frame: Model,
+    progress: Progress,
+) -> None:
+    """Go on from any stored generation to the last, storing each tenth."""
+    label = ""
+    if store:
+        # Named by the first generation's results, so that an edited function finds nothing.
+        evolution.advance(0)
+        results = np.asarray(evolution.state.objectives, np.float32)
+        label = hashlib.sha256(results.tobytes()).hexdigest()
+        if stored := store.get(label, frame):
+            evolution.state = jax.tree.unflatten(jax.tree.structure(evolution.state), stored[1])
+
+    def reached(state: evolve.State) -> None:
+        evolution.state = jax.block_until_ready(state)
+        if store:
+            store.put(label, frame, to_numpy(jax.tree.leaves(state)))
+            store.save()
+        progress("evolving centres", int(state.generation), generations)
+
+    evolution.advance(generations - max(int(evolution.state.generation), 0), reached)
+
+
+def _described(settings: Any) -> list[Any]:
+    """Functions go by their names, since their addresses differ between processes."""
+    leaves = jax.tree.leaves(settings, is_leaf=lambda leaf: leaf is None)
+    return [
+        getattr(each, "__name__", type(each).__name__) if callable(each) else each
+        for each in leaves
+    ]
 
 
 def _check_options(
@@ -134,9 +203,3 @@ def _check_options(
     is_share = isinstance(validation, Real) and 0 <= float(validation) < 1
     if not (validation is None or is_share or isinstance(validation, Data)):
         raise InputError(f"validation is a jaxsid.Data or a share below 1, not {validation!r}")
-
-
-def _named(objectives: np.ndarray, search: Search) -> dict[str, np.ndarray]:
-    if search.objectives is kondo_objectives:
-        return dict(zip(OBJECTIVE_NAMES[1:], objectives.T[1:], strict=True))
-    return {f"objective {index + 1}": values for index, values in enumerate(objectives.T)}

@@ -6,22 +6,23 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
-from jaxsid.core.precision import pad_axis, to_numpy
+from jaxsid.core.precision import pad_axis
 from jaxsid.core.progress import Progress
-from jaxsid.fit.rbf.greedy import each_cell, greedy_cells
+from jaxsid.fit.rbf.greedy import cell_at, greedy_cells
+from jaxsid.fit.rbf.problem import make_problem
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.scope import Scope
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.lags import Regressors, Taps
-from jaxsid.search.candidates import overall
 from jaxsid.search.folds import Fold
-from jaxsid.search.stacks import stack_errors
+from jaxsid.search.stacks import overall_each, stack_errors
 
 _ORDERS = (1, 1), (2, 1), (2, 2), (3, 2), (3, 3), (4, 4), (6, 6), (9, 9), (1, 4), (3, 16), (0, 16)
 _MOST_REGRESSORS, _ROWS_PER_REGRESSOR = 48, 8
@@ -91,8 +92,7 @@ def tuned(
     best = Choice(0, linear=linear is not False)
     if len(tables) == 1 and None not in (width, ridge, linear):
         return best
-    length = min(len(fold.train), _ROWS)
-    count = min(_CANDIDATES, length)
+    count = min(_CANDIDATES, len(fold.train))
     slots = min(slots, _SLOTS, count)
     reaches = {"y_reach": max(t.y.reach for t in tables), "u_reach": max(t.u.reach for t in tables)}
 
@@ -108,14 +108,15 @@ def tuned(
         x, widths = np.zeros((len(rows.x), len(places))), np.full(len(places), np.inf)
         x[:, places], widths[places] = rows.x, choice.widths(table, rows, width)
         rows = Rows(x, rows.y)
-        centres = np.resize(rows.candidates(count, scope.generator(5)), (count, len(places)))
-        problem = rows.problem(centres, widths[None], choice.linear, length)
+        centres = rows.candidates(count, scope.generator(5))
+        problem = make_problem(*rows, centres, widths[None], linear=choice.linear)
         ridges = _RIDGES * likeliest_ridge(problem, slots) if ridge is None else np.array([ridge])
         sizes = np.ceil(slots * _SIZE_SHARES).astype(int)
-        cells = to_numpy(greedy_cells(problem, ridges.astype(float), sizes, slots))
-        frame = Model(each_cell(cells, [0])[0], common, scaling, Info(scope.data.channels))
+        stacks = (greedy_cells(problem, each, sizes.tolist(), slots) for each in ridges)
+        cells = jax.tree.map(lambda *leaves: np.concatenate(leaves), *stacks)
+        frame = Model(cell_at(cells, 0), common, scaling, Info(scope.data.channels))
         frame = frame.replaced(**reaches)
-        errors = [*map(overall, stack_errors(frame, cells, fold.judged, scope))]
+        errors = overall_each(stack_errors(frame, cells, fold.judged, scope))
         # On few held-out samples, a larger table must win clearly.
         handicap = 1 + table.size / len(fold.held_out)
         return min(errors) * handicap, float(_RIDGES[np.argmin(errors) // len(sizes)])
@@ -144,7 +145,7 @@ def _in_common_shape(
 ) -> tuple[Regressors, np.ndarray]:
     """The table in the shape that holds them all, and which of its regressors are real.
 
-    The others get infinite width and no slope, so all trials share their compiled programs.
+    The others get infinite width and no slope, so all trials share one compiled program.
     """
     sides, places = [], []
     for side, newest in ((attrgetter("y"), 1), (attrgetter("u"), 0)):

@@ -1,45 +1,41 @@
 """Forward orthogonal regression, as a Cholesky factorisation pivoted on error reduction."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
+from jaxtyping import Float, Int
 
-
-class Selection(NamedTuple):
-    """Columns in the order picked (-1 once none is left), and the squared error each removes."""
-
-    order: Int[Array, " steps"]
-    reductions: Float[Array, " steps"]
+from jaxsid.core.precision import array_module
+from jaxsid.solvers.control import loop
 
 
 def forward_select(
-    column: Callable[[Int[Array, ""]], Float[Array, " candidates"]],
-    diagonal: Float[Array, " candidates"],
-    correlations: Float[Array, "candidates targets"],
-    allowed: Bool[Array, " candidates"],
+    gram: Float[Any, "candidates candidates"],
+    correlations: Float[Any, "candidates targets"],
     steps: int,
-) -> Selection:
-    """Greedily pick the columns of Φ that most reduce the squared error, summed over targets.
+) -> Int[Any, " steps"]:
+    """The columns of Φ in the order that most reduces the squared error, then -1 if none is left.
 
-    `column(i)` is column i of ΦᵀΦ, `diagonal` its diagonal and `correlations` ΦᵀY. A column that
-    depends on those already picked, to within rounding, is never picked.
+    `gram` is ΦᵀΦ and `correlations` ΦᵀY. A column that depends on those already picked, to within
+    rounding, is never picked.
     """
-    floor = 1e3 * jnp.finfo(diagonal.dtype).eps * diagonal
+    xp, diagonal = array_module(gram, correlations), gram.diagonal()
+    floor, places = 1e3 * np.finfo(gram.dtype).eps * diagonal, xp.arange(steps, dtype=np.int32)
 
-    def pick(carry: tuple[Array, ...], step: Array) -> tuple[tuple[Array, ...], Selection]:
-        factor, norms, left, free = carry
-        usable = free & (norms > floor)
-        gains = jnp.where(usable, (left**2).sum(axis=1) / jnp.where(usable, norms, 1), -1)
-        best = jnp.argmax(gains)
-        found = usable[best]
-        inverse_root = jnp.where(found, jax.lax.rsqrt(jnp.where(found, norms[best], 1)), 0)
-        row = (column(best) - factor[:, best] @ factor) * inverse_root
-        left = left - row[:, None] * (left[best] * inverse_root)[None, :]
-        carry = factor.at[step].set(row), norms - row**2, left, free.at[best].set(False)
-        return carry, Selection(jnp.where(found, best, -1), jnp.where(found, gains[best], 0))
+    def pick(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        step, order, factor, norms, left = carry
+        usable = norms > floor
+        best = xp.where(usable, (left**2).sum(axis=1) / xp.where(usable, norms, 1), -1).argmax()
+        inverse_root = xp.where(usable[best], norms[best], np.inf) ** -0.5
+        row = (gram[best] - factor[:, best] @ factor) * inverse_root
+        return (
+            step + 1,
+            xp.where((places == step) & usable[best], best.astype(np.int32), order),
+            xp.where((places == step)[:, None], row[None], factor),
+            xp.where(xp.arange(len(row)) == best, 0, norms - row**2),
+            left - row[:, None] * (left[best] * inverse_root)[None],
+        )
 
-    factor = jnp.zeros((steps, len(diagonal)), diagonal.dtype)
-    return jax.lax.scan(pick, (factor, diagonal, correlations, allowed), jnp.arange(steps))[1]
+    factor = xp.zeros((steps, len(gram)), gram.dtype)
+    start = np.int32(0), xp.full(steps, -1, np.int32), factor, diagonal, correlations
+    return loop(lambda carry: carry[0] < steps, pick, start)[1]

@@ -39,11 +39,10 @@ def test_rbf_from_a_file_to_a_saved_set(cli, plant):
     assert front.best.warmup <= 5 and jaxsid.score(front, plant.data).fit > 90
 
 
-@pytest.mark.parametrize("option", ["--checkpoint=state", "--max-parameters=30"])
-def test_rbf_with_an_option_that_only_identify_has_goes_there(cli, searches, option):
-    cli("fit", "--example", "linear", "--family", "rbf", option)
+def test_rbf_with_an_option_that_only_identify_has_goes_there(cli, searches):
+    cli("fit", "--example", "linear", "--family", "rbf", "--max-parameters=30")
     ((_, given),) = searches
-    assert given["families"] == ["rbf"] and (given["checkpoint"] or given["max_parameters"])
+    assert given["families"] == ["rbf"] and given["max_parameters"] == 30
 
 
 def test_no_options_means_identifys_defaults(cli, searches):

@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -14,6 +15,7 @@ from jaxsid import Data, InputError, Lags
 from jaxsid.fit import rbf
 from jaxsid.fit.rbf.rows import Rows
 from jaxsid.fit.scope import scope_of
+from jaxsid.model.held_out import held_out_errors
 from jaxsid.search.rbf_tuning import tables_for
 from jaxsid.search.stability import Stress
 from jaxsid.search.stacks import stack_errors
@@ -60,6 +62,62 @@ def test_every_member_and_both_ensembles_have_intervals(front, horizon):
     assert {len(member.info.errors["scales"][0]) for member in front} == {2, 33}
     assert all(0.8 < coverage(member) < 0.99 for member in front)
     assert coverage(front.ensemble()) > 0.85 and coverage(front.ensemble("fitted")) > 0.85
+
+
+def test_intervals_are_worked_out_late_but_survive_a_trace_a_file_and_a_pickle(tmp_path):
+    held_out = plant(2, 80)
+    found = jaxsid.fit_pareto_rbf(plant(0, 240), LAGS, validation=held_out, **FIXED)
+    expected = held_out_errors(found.best, held_out, 1)
+    held_out.y[:] = 0
+    seen = []
+    jax.jit(lambda: seen.append(dict(found.best.info.errors)))()
+    assert seen == [expected]
+    jaxsid.save(found, tmp_path / "set.jaxsid")
+    for other in jaxsid.load(tmp_path / "set.jaxsid"), pickle.loads(pickle.dumps(found)):
+        assert [each.info.errors for each in other] == [dict(each.info.errors) for each in found]
+
+
+def stopping_at(stage, count):
+    def progress(name, done, total):
+        if name == stage and done >= count:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+def test_ctrl_c_returns_the_best_so_far_and_a_checkpoint_goes_on_from_there(tmp_path):
+    def fit(**options):
+        return jaxsid.fit_pareto_rbf(plant(0), LAGS, **FIXED | {"generations": 30} | options)
+
+    path, reported = tmp_path / "state", []
+    stopped = fit(checkpoint=path, progress=stopping_at("evolving centres", 20))
+    assert "interrupted" in " ".join(stopped.notes) and error(stopped, plant(1)) < 0.05
+    resumed = fit(checkpoint=path, progress=lambda *call: reported.append(call))
+    assert reported[0] == ("evolving centres", 30, 30) and not resumed.notes
+    np.testing.assert_array_equal(resumed.errors, fit().errors)
+    with pytest.raises(InputError, match="not a checkpoint"):
+        fit(checkpoint=path, crossover_rate=0.5)
+
+
+def test_refining_removes_the_bias_of_output_noise_and_is_stored(tmp_path, monkeypatch):
+    data, clean = plant(0, noise=0.2), plant(1, noise=0)
+    options = FIXED | {"refine": True, "checkpoint": tmp_path / "state"}
+    refined = jaxsid.fit_pareto_rbf(data, LAGS, **options)
+    plain = jaxsid.fit_pareto_rbf(data, LAGS, **FIXED)
+    assert error(refined, clean) < 0.85 * error(plain, clean)
+    assert any(member.cell.adaptive for member in refined) and refined.best.info.errors
+    assert [len(member.cell.centres) for member in refined] == sorted(refined.sizes)
+    monkeypatch.setattr("jaxsid.search.rbf_refining.refine", None)
+    np.testing.assert_array_equal(
+        jaxsid.fit_pareto_rbf(data, LAGS, **options).errors, refined.errors
+    )
+
+
+def test_a_tiny_search_runs_without_compiling():
+    options = FIXED | {"population": 4, "generations": 1, "candidates": 6, "max_centres": 3}
+    with jax.disable_jit():
+        found = jaxsid.fit_pareto_rbf(plant(0, 40), LAGS, **options)
+    assert found.sizes.max() == 3 and found.errors.min() < 0.7 * found.errors[0]
 
 
 def test_members_are_refitted_on_every_row(front):

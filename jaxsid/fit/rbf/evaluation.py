@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsid import evolve
-from jaxsid.core.precision import pad_axis
+from jaxsid.core.precision import pad_axis, platform
 from jaxsid.evolve import arrays
-from jaxsid.fit.rbf.problem import Problem, slots_of
+from jaxsid.fit.rbf.problem import Problem, slots_of_each
 from jaxsid.fit.rbf.solvers import Ridge
 
 # Each size class compiles the solver once more. Larger batches outgrow a core's cache.
@@ -50,9 +50,9 @@ class Evaluate(eqx.Module):
             cell = problem.cell(rows, active, weights, bias)
             return jnp.asarray(self.objectives(cell, mse, extra))
 
-        rows, active = jax.vmap(slots_of, (0, None))(masks, self.slots)
+        rows, active = slots_of_each(masks, self.slots)
         # Other solvers' answers may depend on the padding, and an accelerator wants one batch.
-        suits = isinstance(self.solver, Ridge) and jax.default_backend() == "cpu"
+        suits = isinstance(self.solver, Ridge) and platform() == "cpu"
         if by_size and suits and self.slots >= _CLASSES * _NARROWEST:
             solution = _in_size_classes(jax.vmap(lambda *own: solve(None, *own)), rows, active)
         else:

@@ -1,22 +1,20 @@
 """Greedy forward selection of centres."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Bool
 
 from jaxsid.cells.rbf import RBF
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import bucket, host_generator, kernel, pad_axis, to_numpy
+from jaxsid.core.precision import array_module, host_generator
 from jaxsid.fit.family import Family
 from jaxsid.fit.networks import network_lags
-from jaxsid.fit.rbf.problem import Problem
+from jaxsid.fit.rbf.problem import Problem, make_problem
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
-from jaxsid.fit.rbf.solvers import Ridge
+from jaxsid.fit.rbf.solvers import ridge_cells
 from jaxsid.fit.scope import Scope
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
@@ -29,48 +27,30 @@ _PATH_ROWS, _PATH_CANDIDATES = 8192, 256
 _WIDTHS, _SIZES = (1.0, 2.0, 0.5), (4, 8, 16)
 
 
-def greedy_order(problem: Problem, steps: int) -> Int[Array, " steps"]:
-    """Candidates in the order that most reduces the ridge loss, then -1 if none is left."""
-    count, penalty = len(problem.gram), problem.penalty
-    spread = jnp.sqrt(jnp.where(problem.variances > 0, problem.variances, 1))
-    return forward_select(
-        lambda row: problem.gram[row] + jnp.where(jnp.arange(count) == row, penalty, 0),
-        jnp.diagonal(problem.gram) + penalty,
-        (problem.correlations / spread[:, None]).T,
-        jnp.ones(count, bool),
-        steps,
-    ).order.astype(jnp.int32)
+def greedy_masks(problem: Problem, steps: int) -> Bool[Any, "sizes candidates"]:
+    """The greedy network of each size from 0 to `steps`, by what most reduces the ridge loss."""
+    xp, count = array_module(problem), len(problem.gram)
+    spread = xp.sqrt(xp.where(problem.variances > 0, problem.variances, 1))
+    gram = problem.gram + problem.penalty * xp.eye(count, dtype=problem.gram.dtype)
+    order = forward_select(gram, (problem.correlations / spread[:, None]).T, steps)
+    picked = order[:, None] == xp.arange(count, dtype=order.dtype)[None, :]
+    step = xp.where(picked.any(axis=0), picked.argmax(axis=0), steps)
+    return step[None, :] < xp.arange(steps + 1)[:, None]
 
 
-@kernel
-def greedy_cells(
-    problem: Problem, ridges: Float[Any, " ridges"], sizes: Int[Any, " sizes"], slots: int
-) -> RBF:
-    """The greedy network of each size under each ridge in turn, as one stack of cells."""
-
-    def path(ridge: Array) -> RBF:
-        own = problem._replace(ridge=ridge)
-        order = greedy_order(own, slots)
-
-        def network(size: Array) -> RBF:
-            active = (jnp.arange(slots, dtype=size.dtype) < size) & (order >= 0)
-            subset = own.subset(jnp.maximum(order, 0), active)
-            return own.cell(subset.rows, active, *Ridge()(None, own, subset))
-
-        return jax.vmap(network)(sizes)
-
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), jax.vmap(path)(ridges))
+def greedy_cells(problem: Problem, ridge: float, sizes: Sequence[int], slots: int) -> RBF:
+    """The stack of greedy networks of these sizes."""
+    own = problem._replace(ridge=np.asarray(ridge, float))
+    return ridge_cells(own, greedy_masks(own, slots)[np.minimum(sizes, slots)], slots)
 
 
-def each_cell(cells: RBF, indices: Iterable[int]) -> list[RBF]:
-    """Those cells of a stack. Left padded, networks of every size share one compiled program."""
-    return [jax.tree.map(lambda leaf, index=index: leaf[index], cells) for index in indices]
-
-
-def unpadded(padded: Any) -> RBF:
-    """The cell without padding, and without a linear part that is all zero."""
-    cell = padded.trimmed()[0]
-    return cell if np.any(cell.linear) else eqx.tree_at(lambda c: c.linear, cell, None)
+def cell_at(cells: RBF, index: int) -> RBF:
+    """One cell of a stack, without padding, and without a linear part that is all zero."""
+    (centres, widths, weights, bias, linear, kept), structure = jax.tree.flatten(cells)
+    kept, linear = kept[index], linear[index] if linear[index].any() else None
+    parts = centres[index, kept], widths[index, kept], weights[index][:, kept], bias[index]
+    # Ten times quicker than the constructor, which counts with hundreds of networks.
+    return structure.unflatten([*parts, linear, kept[kept]])
 
 
 def check_shared_lags(table: Regressors) -> None:
@@ -93,18 +73,10 @@ def greedy_rbf_path(
     scaling, info = Scaling.of(data), Info.of(data)
     rows = Rows.of(data, table, scaling, _PATH_ROWS)
     centres = rows.candidates(max(_PATH_CANDIDATES, 2 * max(sizes)), host_generator(key))
-    slots = min(bucket(max(sizes), 16), len(centres))
-    # Axes of zeros change no distance, and let tables of like size share compiled programs.
-    axes = bucket(table.size, 16)
-    wide = Rows(pad_axis(rows.x, axes, axis=1), rows.y)
-    widths = np.asarray(width * rows.spread())
-    problem = wide.problem(pad_axis(centres, axes, axis=1), widths, True, len(rows.x))
-    ridges = np.array([likeliest_ridge(problem, max(sizes))])
-    cells = to_numpy(greedy_cells(problem, ridges, np.array(sizes), slots))
-    cells = eqx.tree_at(
-        lambda c: (c.centres, c.widths, c.linear), cells, replace_fn=lambda a: a[..., : table.size]
-    )
-    return [Model(unpadded(c), table, scaling, info) for c in each_cell(cells, range(len(sizes)))]
+    problem = make_problem(*rows, centres, width * rows.spread())
+    slots = min(max(*sizes, 1), len(centres))
+    cells = greedy_cells(problem, likeliest_ridge(problem, max(sizes)), sizes, slots)
+    return [Model(cell_at(cells, index), table, scaling, info) for index in range(len(sizes))]
 
 
 def _structures(scope: Scope) -> list[tuple[float, int]]:

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsid.cells.rbf import RBF, gaussian_basis
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import array_module, kernel
+from jaxsid.core.precision import array_module, cast, traced, working_precision
 from jaxsid.evolve.arrays import WORD, join_bits
 
 
@@ -41,8 +42,9 @@ class Problem(NamedTuple):
     @property
     def penalty(self) -> Float[Array, ""]:
         """The ridge per row, raised to the least that survives rounding."""
-        floor = 50 * jnp.finfo(self.gram.dtype).eps * jnp.diagonal(self.gram).max()
-        return jnp.maximum(self.ridge / self.row_count, floor + jnp.finfo(self.gram.dtype).tiny)
+        xp, precision = array_module(self), np.finfo(self.gram.dtype)
+        floor = 50 * precision.eps * self.gram.diagonal().max(initial=0)
+        return xp.maximum(self.ridge / self.row_count, floor + precision.tiny)
 
     def subset(self, rows: Int[Array, " slots"], active: Bool[Array, " slots"]) -> Subset:
         flat = rows[:, None] * len(self.gram) + rows[None, :]
@@ -51,8 +53,12 @@ class Problem(NamedTuple):
         gram = jax.lax.optimization_barrier(jnp.where(active[:, None] & active[None, :], gram, 0))
         return Subset(rows, active, gram, jnp.where(active[None, :], self.correlations[:, rows], 0))
 
-    def best_bias(self, rows: Any, weights: Float[Any, "outputs slots"]) -> Float[Any, " outputs"]:
-        return self.offsets[len(self.centres) :] - weights @ self.offsets[rows]
+    def best_bias(self, rows: Any, weights: Float[Any, "*stack outputs slots"]) -> Any:
+        explained = (weights @ self.offsets[rows][..., None])[..., 0]
+        return (
+            array_module(explained).broadcast_to(self.offsets[len(self.centres) :], explained.shape)
+            - explained
+        )
 
     def mse(
         self, subset: Subset, weights: Float[Array, "outputs slots"], bias: Float[Array, " outputs"]
@@ -65,8 +71,12 @@ class Problem(NamedTuple):
         return jnp.maximum(self.variances + change, floor) + misplaced**2
 
     def cell(self, rows: Any, active: Any, weights: Any, bias: Any) -> RBF:
-        """The network with these weights. Its inactive slots are padding."""
-        linear = self.slopes[len(self.centres) :] - weights @ self.slopes[rows]
+        """The network with these weights, or a stack of them. Inactive slots are padding."""
+        explained = weights @ self.slopes[rows]
+        linear = (
+            array_module(explained).broadcast_to(self.slopes[len(self.centres) :], explained.shape)
+            - explained
+        )
         return RBF(self.centres[rows], self.widths[rows], weights, bias, linear, active)
 
 
@@ -90,35 +100,49 @@ def make_problem(
     )
     if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y):
         raise InputError(f"x and y need a row per sample, not shapes {x.shape} and {y.shape}")
-    return _reduced(x, y.reshape(len(y), -1), centres, widths, ridge, linear, row_weights)
+    weight = (
+        np.ones(len(x))
+        if row_weights is None
+        else array_module(row_weights).asarray(row_weights, float)
+    )
+    given = x, y.reshape(len(y), -1), centres, widths, ridge, linear, weight
+    with working_precision(given):
+        return _problem(*(jax.tree.map(jnp.asarray, cast(given)) if traced(given) else given))
 
 
-@kernel
-def _reduced(
-    x: Array, y: Array, centres: Array, widths: Array, ridge: Array, linear: Array, weight: Any
+def _problem(
+    x: Any, y: Any, centres: Any, widths: Any, ridge: Any, linear: Any, weight: Any
 ) -> Problem:
-    weight = jnp.ones(len(x)) if weight is None else weight.astype(x.dtype)
-    share = weight / weight.sum()
-    columns = jnp.concatenate([gaussian_basis(x, centres, widths), y], axis=1)
+    xp, share = array_module(x), weight / weight.sum()
+    columns = xp.concatenate([gaussian_basis(x, centres, widths), y], axis=1)
     means, middle = share @ columns, share @ x
-    root = jnp.sqrt(share)[:, None]
+    root = xp.sqrt(share)[:, None]
     columns, x = (columns - means[None, :]) * root, (x - middle[None, :]) * root
-    slopes = linear * (jnp.linalg.pinv(x, rtol=1e-6) @ columns)
+    slopes = linear * (xp.linalg.pinv(x, rtol=1e-6) @ columns)
     # Wide Gaussians are nearly affine. Subtracting before the product keeps their digits.
     rest = columns - x @ slopes
-    moments, count = rest.T @ rest, len(centres)
     widths = widths if widths.ndim == 2 else widths.reshape(-1, 1)
-    return Problem(
-        centres,
-        jnp.broadcast_to(widths, centres.shape),
-        moments[:count, :count],
-        moments[count:, :count],
-        jnp.diagonal(moments)[count:],
-        means - middle @ slopes,
-        slopes.T,
-        weight.sum(),
-        ridge,
+    return reduced(
+        centres, widths, rest.T @ rest, means - middle @ slopes, slopes, weight.sum(), ridge
     )
+
+
+def reduced(
+    centres: Any, widths: Any, moments: Any, offsets: Any, slopes: Any, rows: Any, ridge: Any
+) -> Problem:
+    """From the `moments` of the Gaussians and then the targets, less their affine parts."""
+    xp, count = array_module(moments), len(centres)
+    parts = moments[:count, :count], moments[count:, :count], moments.diagonal()[count:]
+    widths = xp.broadcast_to(widths, centres.shape)
+    return Problem(*map(xp.array, (centres, widths, *parts, offsets, slopes.T, rows, ridge)))
+
+
+def slots_of_each(masks: Bool[Any, "networks candidates"], slots: int) -> tuple[Any, Any]:
+    """`slots_of` each mask, on the host if they are NumPy's."""
+    if not isinstance(masks, np.ndarray):
+        return jax.vmap(slots_of, (0, None))(masks, slots)
+    rows = np.argsort(~masks, axis=1, kind="stable")[:, np.arange(slots) % masks.shape[1]]
+    return rows, np.arange(slots) < masks.sum(axis=1, keepdims=True)
 
 
 def slots_of(mask: Bool[Array, " candidates"], slots: int) -> tuple[Array, Array]:

@@ -1,54 +1,49 @@
-"""Final weights for chosen centres, from every row of the data, by a streamed QR."""
+"""Fitting chosen centres again: weights from every row, and how firmly training holds them."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jaxtyping import Array, Float
 
 from jaxsid.cells.rbf import RBF, gaussian_basis
-from jaxsid.core.precision import bucket, pad_axis
 from jaxsid.core.progress import Progress
+from jaxsid.fit.rbf.problem import Problem, reduced
+from jaxsid.fit.rbf.solvers import ridge_cells
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
-from jaxsid.solvers.least_squares import BLOCK_ROWS, Block, blocks, triangle
-
-
-class _Features(eqx.Module):
-    centres: Float[Array, "centres regressors"]
-    widths: Float[Array, "1 regressors"]
-
-    def __call__(self, x: Float[Array, "rows regressors"]) -> Float[Array, "rows features"]:
-        gaussians = gaussian_basis(x, self.centres, self.widths)
-        return jnp.concatenate([jnp.ones_like(x[:, :1]), x, gaussians], axis=1)
+from jaxsid.solvers.least_squares import BLOCK_ROWS, blocks
 
 
 def refitted(
-    cells: RBF, wanted: np.ndarray, frame: Model, data: Data, ridge: float, progress: Progress
+    masks: np.ndarray, problem: Problem, slots: int, frame: Model, data: Data, progress: Progress
 ) -> RBF:
-    """The stack with its `wanted` cells fitted to all of `data`. All centres share their widths."""
-    used = cells.active & wanted[:, None]
-    centres, columns = np.unique(cells.centres[used], axis=0, return_inverse=True)
-    axes, outputs = centres.shape[1], cells.bias.shape[1]
-    design = _Features(pad_axis(centres, bucket(len(centres), 64)), cells.widths[0, :1])
-    size = BLOCK_ROWS * (8 if len(data) > 8 * BLOCK_ROWS * len(data.records) else 1)
-    total = sum(len(range(frame.reach, len(y), size)) for _, y in data.records)
+    """The stack of networks with these masks of `problem`'s centres, fitted to all of `data`."""
+    used = masks.any(axis=0)
+    centres, widths = problem.centres[used], problem.widths[:1]
+    # What the search found affine is taken out first, so that wide Gaussians keep their digits.
+    kept = np.r_[used, np.ones(len(problem.variances), bool)]
+    known = np.vstack([problem.offsets[kept], problem.slopes[kept].T])
+    total = -(-sum(max(len(y) - frame.reach, 0) for _, y in data.records) // BLOCK_ROWS)
+    products = np.zeros((sum(known.shape),) * 2)
+    for done, block in enumerate(blocks(data, frame.regressors, frame.scaling), 1):
+        x, y = (np.asarray(part)[np.asarray(block.weight) > 0] for part in block[:2])
+        affine = np.column_stack([np.ones(len(x)), x])
+        rest = np.hstack([gaussian_basis(x, centres, widths), y]) - affine @ known
+        columns = np.hstack([affine, rest])
+        products += columns.T @ columns
+        progress("refitting on all rows", done, total)
+    size = 1 + centres.shape[1] * bool(problem.slopes.any())
+    rows, across = products[0, 0], products[:size, len(known) :]
+    known[:size] += (more := np.linalg.lstsq(products[:size, :size], across, rcond=1e-12)[0])
+    moments = (products[len(known) :, len(known) :] - across.T @ more) / rows
+    whole = reduced(centres, widths, moments, known[0], known[1:], rows, problem.ridge)
+    return ridge_cells(whole, masks[:, used], slots)
 
-    def stream() -> Iterator[Block]:
-        for done, block in enumerate(blocks(data, frame.regressors, frame.scaling, size=size)):
-            yield block
-            progress("refitting on all rows", done + 1, total)
 
-    factor = triangle(design, stream())[0].astype(float)
-    affine = 1 + axes * bool(np.any(cells.linear))
-    weights, bias, linear = (np.array(a) for a in (cells.weights, cells.bias, cells.linear))
-    owners = np.nonzero(used)[0]
-    for index in np.flatnonzero(wanted):
-        own = np.concatenate([np.arange(affine), 1 + axes + columns.ravel()[owners == index]])
-        system = np.vstack([factor[:, own], np.sqrt(ridge) * np.eye(len(own))[affine:]])
-        targets = pad_axis(factor[:, -outputs:], len(system))
-        solution = np.linalg.lstsq(system, targets, rcond=1e-12)[0].T
-        bias[index], linear[index, :, : affine - 1] = solution[:, 0], solution[:, 1:affine]
-        weights[index][:, used[index]] = solution[:, affine:]
-    return eqx.tree_at(lambda c: (c.weights, c.bias, c.linear), cells, (weights, bias, linear))
+def stiffness(cell: RBF) -> Any:
+    """A centre or a width moves in units of the width, and the less the larger its weight is."""
+    pulls = (1 + (cell.weights**2).sum(axis=0))[:, None] / cell.widths**2
+    marks = jax.tree.map(lambda mark: np.asarray(mark, float), cell.decayed())
+    marks = eqx.tree_at(lambda own: (own.centres, own.widths), marks, (pulls, pulls))
+    return marks if cell.linear is None else eqx.tree_at(lambda own: own.linear, marks, np.ones(()))

@@ -1,4 +1,4 @@
-"""Bounded samples of the records, and the regression problem that they give."""
+"""Bounded samples of the records, and the ridge that suits them."""
 
 import itertools
 from typing import NamedTuple
@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import bucket, pad_axis, to_numpy
-from jaxsid.fit.rbf.problem import Problem, make_problem
+from jaxsid.fit.rbf.problem import Problem
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
@@ -47,12 +46,6 @@ class Rows(NamedTuple):
         """Up to `count` distinct rows, drawn at random and left in their order."""
         distinct = np.unique(self.x @ generator.normal(size=self.x.shape[1]), return_index=True)[1]
         return self.x[np.sort(generator.permutation(np.sort(distinct))[:count])]
-
-    def problem(self, centres: np.ndarray, widths: np.ndarray, linear: bool, size: int) -> Problem:
-        """The problem with no ridge yet. Rows are padded to the bucket that holds `size`."""
-        padded = (pad_axis(part, bucket(size, 256)) for part in (*self, np.ones(len(self.x))))
-        x, y, weight = padded
-        return to_numpy(make_problem(x, y, centres, widths, linear=linear, row_weights=weight))
 
 
 def likeliest_ridge(problem: Problem, slots: int) -> float:

@@ -9,19 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxsid import evolve
 from jaxsid.cells.rbf import RBF
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
-from jaxsid.core.precision import as_key, cast, kernel, to_numpy, working_precision
+from jaxsid.core.precision import (
+    array_module,
+    as_key,
+    cast,
+    kernel,
+    to_numpy,
+    traced,
+    working_precision,
+)
 from jaxsid.core.progress import Progress, silent
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.variation import fingerprints
 from jaxsid.fit.rbf.evaluation import Evaluate
-from jaxsid.fit.rbf.greedy import each_cell, greedy_order, unpadded
-from jaxsid.fit.rbf.problem import Problem, slots_of
+from jaxsid.fit.rbf.greedy import cell_at, greedy_masks
+from jaxsid.fit.rbf.problem import Problem, slots_of_each
 from jaxsid.fit.rbf.solvers import UNDX, Ridge
 
 OBJECTIVE_NAMES = ("centres", "log MSE", "weight sum")
@@ -114,19 +122,75 @@ class Population(NamedTuple):
 
     def cells(self, problem: Problem) -> RBF:
         """Every individual's padded cell, stacked along a first axis for `vmap`."""
-        return to_numpy(_cells(problem, self))
+        with working_precision(self):
+            own = problem if array_module(self) is np else jax.tree.map(jnp.asarray, cast(problem))
+            return own.cell(
+                *slots_of_each(self.masks, self.weights.shape[2]), self.weights, self.bias
+            )
 
     def cell(self, problem: Problem, index: int) -> RBF:
         """One individual's cell without padding, for `Model(cell, lags)`. Not traceable."""
-        return unpadded(*each_cell(self.cells(problem), [index]))
+        return cell_at(to_numpy(self.cells(problem)), index)
 
 
-@kernel
-def _cells(problem: Problem, found: Population) -> RBF:
-    def one(mask: Array, weights: Array, bias: Array) -> RBF:
-        return problem.cell(*slots_of(mask, weights.shape[1]), weights, bias)
+class Evolution:
+    """One search in stages, so that a caller can keep its `state`, replace it, or stop early."""
 
-    return jax.vmap(one)(found.masks, found.weights, found.bias)
+    def __init__(
+        self, key: Any, problem: Problem, search: Search, args: Any = None, mesh: Mesh | None = None
+    ) -> None:
+        slots, self._mesh = search.slots(len(problem.centres)), mesh
+        self._evaluate = Evaluate(search.solver, search.objectives, slots)
+        self._nsga2 = evolve.NSGA2(
+            self._evaluate,
+            vary=evolve.Variation(search.crossover_rate, search.mutation_rate),
+            repair=evolve.MaxCount(slots) if slots < len(problem.centres) else None,
+            rank=search.rank,
+            spares=search.spares,
+            batched=True,
+        )
+        with working_precision(key, problem, args):
+            self._args = jax.tree.map(_on_device, cast((problem, args)))
+            own = self._args[0] if traced(key, problem, args) else cast(to_numpy(problem))
+            self._greedy = greedy_masks(own, slots) if search.greedy else None
+            sizes = search.population, len(problem.centres), slots
+            self._first, self._key = _first_population(
+                as_key(key), *sizes, search.density, self._greedy
+            )
+        self.state = self._first
+
+    def advance(self, generations: int, progress: Callable | None = None) -> None:
+        self.state = self._run(self.state, generations, progress)
+
+    def population(self) -> Population:
+        parts = [(self.state.genomes, self.state.objectives, self.state.info)]
+        # Crowding may have pushed a greedy network out without replacing it by a better one.
+        return to_numpy(_gathered(parts if self._greedy is None else parts + self._seeds()))
+
+    def _run(self, state: evolve.State, generations: int, progress: Any = None) -> evolve.State:
+        with working_precision(state):
+            options: Any = {"mesh": self._mesh, "progress": progress}
+            return evolve.run(self._nsga2, state, generations, self._args, **options)[0]
+
+    def _seeds(self) -> list[Any]:
+        """The greedy networks, evaluated: on the host, by the program that the search compiled."""
+        masks, size = self._greedy, len(self._first.genomes)
+        assert masks is not None
+        if traced(masks):
+            with working_precision(masks):
+                found = self._evaluate(draws.split(self._key, len(masks)), masks, self._args, False)
+            return [(masks, found.objectives, found.info)]
+        parts = []
+        for first in range(0, len(masks), size):
+            own = masks[first : first + size]
+            start = self._first._replace(
+                genomes=jax.device_put(np.resize(own, (size, own.shape[1])))
+            )
+            state = to_numpy(self._run(start, 0))
+            sizes = state.genomes.sum(axis=1)
+            rows = (own.sum(axis=1)[:, None] == sizes[None]).argmax(axis=1)
+            parts.append(arrays.take((state.genomes, state.objectives, state.info), rows))
+        return parts
 
 
 def search_centres(
@@ -144,29 +208,13 @@ def search_centres(
     `progress` silent.
     """
     search = Search() if search is None else search
-    slots = search.slots(len(problem.centres))
-    evaluate = Evaluate(search.solver, search.objectives, slots)
-    nsga2 = evolve.NSGA2(
-        evaluate,
-        vary=evolve.Variation(search.crossover_rate, search.mutation_rate),
-        repair=evolve.MaxCount(slots) if slots < len(problem.centres) else None,
-        rank=search.rank,
-        spares=search.spares,
-        batched=True,
-    )
+    evolution = Evolution(key, problem, search, args, mesh)
 
     def report(state: evolve.State) -> None:
         progress("evolving centres", int(state.generation), search.generations)
 
-    with working_precision(key, problem, args):
-        shared = jax.tree.map(_on_device, cast((problem, args)))
-        start = search.population, search.greedy, search.density
-        state, seeds = _first_population(as_key(key), evaluate, shared, *start)
-        reporting = None if progress is silent else report
-        state, _ = evolve.run(
-            nsga2, state, search.generations, shared, mesh=mesh, progress=reporting
-        )
-        return to_numpy(_gathered((state.genomes, state.objectives, state.info), seeds))
+    evolution.advance(search.generations, None if progress is silent else report)
+    return evolution.population()
 
 
 def _on_device(leaf: Any) -> Any:
@@ -175,41 +223,23 @@ def _on_device(leaf: Any) -> Any:
 
 @kernel
 def _first_population(
-    key: PRNGKeyArray,
-    evaluate: Evaluate,
-    args: tuple[Problem, Any],
-    size: int,
-    greedy: bool,
-    density: float | None,
-) -> tuple[evolve.State, Any]:
-    """The state to start from, and the greedy network of every size with its evaluation."""
-    candidates, slots = len(args[0].centres), evaluate.slots
+    key: PRNGKeyArray, size: int, candidates: int, slots: int, density: float | None, greedy: Any
+) -> tuple[evolve.State, PRNGKeyArray]:
+    """The state to start from, and the key for evaluating the `greedy` networks."""
     mask_key, seed_key, search_key = draws.split(key, 3)
     shares = np.linspace(1, slots, size)[:, None] / candidates if density is None else density
     masks = draws.chance(mask_key, (size, candidates), jnp.asarray(shares))
-    if not greedy:
-        return evolve.init(search_key, masks), None
-    path = _prefixes(greedy_order(args[0], slots), candidates)
-    results = evaluate(draws.split(seed_key, len(path)), path, args, by_size=False)
-    # Half of the population stays random, or crossover would have nothing new to bring in.
-    chosen = np.unique(np.linspace(slots, 0, size // 2).round().astype(np.int32))
-    places = np.linspace(0, size - 1, len(chosen)).astype(np.int32)
-    state = evolve.init(search_key, masks.at[places].set(path[chosen]))
-    return state, (path, results.objectives, results.info)
-
-
-def _prefixes(order: Int[Array, " slots"], candidates: int) -> Bool[Array, "sizes candidates"]:
-    picked = order[:, None] == jnp.arange(candidates, dtype=order.dtype)[None, :]
-    step = jnp.where(picked.any(axis=0), picked.argmax(axis=0), len(order))
-    return step[None, :] < jnp.arange(len(order) + 1)[:, None]
+    if greedy is not None:
+        # Half of the population stays random, or crossover would have nothing new to bring in.
+        chosen = np.unique(np.linspace(slots, 0, size // 2).round().astype(np.int32))
+        places = np.linspace(0, size - 1, len(chosen)).astype(np.int32)
+        masks = masks.at[places].set(greedy[chosen])
+    return evolve.init(search_key, masks), seed_key
 
 
 @kernel
-def _gathered(last: Any, seeds: Any) -> Population:
-    # Crowding may have pushed a greedy network out without replacing it by a better one.
-    if seeds is not None:
-        last = jax.tree.map(lambda *parts: jnp.concatenate(parts), last, seeds)
-    masks, objectives, (weights, bias) = last
+def _gathered(parts: list[Any]) -> Population:
+    masks, objectives, (weights, bias) = jax.tree.map(lambda *own: jnp.concatenate(own), *parts)
     solutions = evolve.pareto_mask(objectives)
     front = solutions & ~arrays.repeats([fingerprints(masks), solutions.astype(jnp.uint32)])
     return Population(masks, objectives, weights, bias, front)

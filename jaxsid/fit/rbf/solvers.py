@@ -3,10 +3,12 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxsid import evolve
-from jaxsid.fit.rbf.problem import Problem, Subset
+from jaxsid.cells.rbf import RBF
+from jaxsid.fit.rbf.problem import Problem, Subset, slots_of_each
 
 Weights = tuple[Float[Array, "outputs slots"], Float[Array, " outputs"]]
 
@@ -23,10 +25,24 @@ class Ridge(eqx.Module):
         return weights, problem.best_bias(subset.rows, weights)
 
 
+def ridge_cells(
+    problem: Problem, masks: Bool[np.ndarray, "networks candidates"], slots: int
+) -> RBF:
+    """The stack of networks that `Ridge` gives for these masks, with nothing to compile."""
+    rows, active = slots_of_each(masks, slots)
+    weights, penalty = np.zeros((len(masks), len(problem.variances), slots)), problem.penalty
+    for solution, mask in zip(weights, masks, strict=True):
+        if len(own := np.flatnonzero(mask)):
+            system = problem.gram[own[:, None], own] + penalty * np.eye(len(own))
+            solution[:, : len(own)] = np.linalg.solve(system, problem.correlations[:, own].T).T
+    return problem.cell(rows, active, weights, problem.best_bias(rows, weights))
+
+
 class UNDX(eqx.Module):
     """A real-coded search for the weights and bias: UNDX under the minimal generation gap model.
 
-    The defaults are those of Kondo et al. Weights start uniform on [-1, 1], with no ridge.
+    As in Kondo et al., 30 vectors start uniform on [-1, 1], with no ridge. The numbers of
+    `iterations` and `crossovers` are our assumption: the paper gives neither.
     """
 
     population: int = 30
