@@ -30,6 +30,7 @@ T = TypeVar("T")
 _MOST_LAGS, _ROWS_PER_LAG = 10, 15
 # An effect may begin too gently to be seen, so some structures look this much earlier.
 _DELAY_MARGIN = 3
+_OPEN = -np.inf, np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,12 @@ class Scope:
         lags = Lags(na=max(min(na, self.warmup), 1), u=spans)
         table = lags.regressors(len(self.data.inputs), len(self.data.outputs))
         return table.keep(np.arange(table.size) >= (0 if na else len(table.y.lag)))
+
+    def rails(self, binding: bool) -> Float[np.ndarray, "2 outputs"] | None:
+        """Any rails. A linear model's do not bind, and only let it share the others' programs."""
+        found = self.diagnosis.rails
+        bounds = [found.get(name, _OPEN) if binding else _OPEN for name in self.data.outputs]
+        return np.array(bounds).T if found else None
 
     def distinct(self, orders: Iterable[tuple[int, int, bool]]) -> list[tuple[int, int, bool]]:
         """Of these arguments of `lags`, those that give another table, of a size the rows allow."""

@@ -129,7 +129,7 @@ def _linear(structure: tuple[int, bool], data: Data, scope: Scope) -> Model:
 
     def model_of(cell: StateSpace) -> Model:
         cell = replace(cell, kinks=np.zeros(len(cell.units.bias), bool))
-        return Model(cell.resized(padded, idle), table, scaling, info)
+        return Model(cell.resized(padded, idle), table, scaling, info, rails=scope.rails(False))
 
     def polished(model: Model, rung: Rung = _POLISH) -> Refined:
         return refine(model, data, rung, scope)

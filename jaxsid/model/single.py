@@ -151,8 +151,10 @@ class Model(AbstractModel):
         """The model without padding or unused regressors, so that it needs the least history."""
         cell, kept = self.cell.trimmed()
         table = self.regressors if kept is None else self.regressors.keep(kept)
+        idle = isinstance(self.rails, np.ndarray) and np.isinf(self.rails).all()
+        rails = None if idle else self.rails
         return Model(
-            cell, table, self.scaling, self.info, rails=self.rails, disturbance=self.disturbance
+            cell, table, self.scaling, self.info, rails=rails, disturbance=self.disturbance
         )
 
     def start(self, u: Float[Array, "time inputs"], y: Float[Array, "time outputs"]) -> State:

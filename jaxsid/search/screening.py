@@ -91,15 +91,15 @@ def start_of(family: Family, structure: Hashable, data: Data, scope: Scope) -> M
 
     A physical model has its own way to its minimum, so it comes fitted.
     """
-    model, rails = family.start(structure, data, scope), scope.diagnosis.rails
+    model = family.start(structure, data, scope)
     if not isinstance(model, Model):
         raise InputError(
             f"a start of {family.name} is a {type(model).__name__}, not a jaxsid.Model"
         )
     model.check_history(scope.warmup)
-    if not family.linear and rails and model.rails is None:
-        bounds = [rails.get(name, (-np.inf, np.inf)) for name in data.outputs]
-        model = model.replaced(rails=np.array(bounds).T)
+    unrailed = model.rails is None or np.isinf(model.rails).all()
+    if unrailed and not (family.linear and model.disturbance is not None):
+        model = model.replaced(rails=scope.rails(binding=not family.linear))
     if not model.continuous:
         return model
     from jaxsid.fit.training.train import train  # Few searches need to load it.
