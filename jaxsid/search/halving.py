@@ -1,10 +1,8 @@
 """Successive halving: every rung trains longer, and so affords fewer candidates."""
 
-import collections
 import functools
 import itertools
 import logging
-import math
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
@@ -12,17 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from jaxsid.core.progress import Progress
-from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.effort import Rung, step_work
-from jaxsid.fit.family import Family
 from jaxsid.fit.refining import refine
 from jaxsid.fit.scope import Scope
 from jaxsid.records.excerpts import at_most
 from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate, Fit
 from jaxsid.search.checkpoint import Checkpoint
-from jaxsid.search.choice import dominates, leaves_nothing
+from jaxsid.search.choice import leaves_nothing
 from jaxsid.search.folds import Fold, correlation_time
+from jaxsid.search.promotion import entrants, going_on, qualified, survivors
 from jaxsid.search.screening import on_all_folds
 from jaxsid.solvers.lockstep import in_lockstep
 from jaxsid.solvers.objective import Batch
@@ -41,7 +38,7 @@ def halving(
     """Every trained version of a candidate, as it is finished. `starts` have one fold so far."""
     effort, stop, spent = scope.effort, threading.Event(), 0.0
     work = effort.work_for(len(scope.data))
-    leader, field = min(fitted, key=lambda each: each.error), _entrants(fitted, starts, scope)
+    leader, field = min(fitted, key=lambda each: each.error), entrants(fitted, starts, scope)
     correlation = correlation_time(leader.errors) / rules.USUAL_CORRELATION
     correlation = float(np.clip(correlation, 1, rules.MOST_CORRELATION))
     linear = [each for each in fitted if each.family.linear]
@@ -64,11 +61,11 @@ def halving(
 
     try:
         if folds[1:] and field[rules.FEWEST_RIVALS :] and not leader.exact:
-            field = _qualified(list(trained(effort.trial, rules.TRIAL_SHARE * work, folds[:1])))
+            field = qualified(list(trained(effort.trial, rules.TRIAL_SHARE * work, folds[:1])))
         # Without a trial, the first rung has the most to tell apart.
         shares = [1 if spent else 2] + [1] * (len(effort.rungs) - 1)
         for number, rung in enumerate(effort.rungs):
-            field = _going_on(field, scope, folds, number)
+            field = going_on(field, scope, folds, number)
             if not field or leader.exact:
                 return
             allowance, latest = (work - spent) * shares[number] / sum(shares[number:]), []
@@ -80,7 +77,7 @@ def halving(
             done = number and any(leaves_nothing(each, latest) for each in _simplest(linear))
             if done or not latest:
                 return
-            leader, field = min(latest, key=lambda each: each.error), _survivors(latest, number)
+            leader, field = min(latest, key=lambda each: each.error), survivors(latest, number)
     finally:
         stop.set()
         checkpoint.save()
@@ -88,16 +85,6 @@ def halving(
 
 def _simplest(linear: Sequence[Candidate]) -> list[Candidate]:
     return [min(linear, key=lambda each: each.error), *(each for each in linear if each.final)]
-
-
-def _qualified(tried: Sequence[Candidate]) -> list[Candidate]:
-    """The starts by how they did in the trial. A family's later ones count as a little worse."""
-    seen: collections.Counter[Family] = collections.Counter()
-    costs = {}
-    for each in sorted((each for each in tried if each.score < np.inf), key=lambda c: c.score):
-        costs[each.parent] = each.score * rules.CROWDING ** seen[each.family]
-        seen[each.family] += 1
-    return sorted(costs, key=costs.__getitem__)
 
 
 def adapted(rung: Rung, scope: Scope) -> Rung:
@@ -109,31 +96,6 @@ def adapted(rung: Rung, scope: Scope) -> Rung:
     if scope.horizon != "free":
         chunk = max(4 * scope.horizon, 64)
     return replace(rung, chunk=chunk, rows=min(int(rung.rows * slowness), scope.effort.refit_rows))
-
-
-def _entrants(
-    fitted: Sequence[Candidate], starts: Sequence[Candidate], scope: Scope
-) -> list[Candidate]:
-    """The families take turns, so that a tight budget still tries each."""
-    queues = []
-    trainable = (c for c in (*fitted, *starts) if c.family is not CONSTANT and not c.final)
-    for family, group in itertools.groupby(trainable, lambda each: each.family):
-        own = sorted(group, key=lambda each: each.error if family.fitted else each.score)
-        if family.fitted:
-            places = [sum(dominates(other, each) for other in own) for each in own]
-        else:
-            # Random starts of one structure have the same error, and wait until each has had one.
-            places = [
-                sum(math.isclose(o.error, c.error) for o in own[:i]) for i, c in enumerate(own)
-            ]
-        queue = [own[index] for index in np.argsort(places, kind="stable")]
-        queues.append(queue[: scope.effort.shortlist] if family.fitted else queue)
-    queues.sort(key=lambda own: own[0].family.fitted)
-    turns = [each for turn in itertools.zip_longest(*queues) for each in turn if each]
-    favoured = [each for each in turns if each.family.favoured(scope)]
-    # On one trajectory the held-out rows repeat the rest, so they cannot expose a wrong structure.
-    alone = favoured and scope.diagnosis.one_trajectory
-    return favoured if alone else list(dict.fromkeys(favoured + turns))
 
 
 def _afforded(
@@ -179,52 +141,3 @@ def _train(
         if not stop.is_set():
             checkpoint.put(label, *result)
     return Fit.of(result[0], fold, scope, fit.anchor, result[1])
-
-
-def _scores(candidate: Candidate) -> list[float]:
-    """Its score after each rung so far."""
-    return [*_scores(candidate.parent), candidate.score] if candidate.parent else []
-
-
-def _stalled(candidate: Candidate) -> bool:
-    scores = _scores(candidate)
-    before, recent = scores[: -rules.PATIENCE], scores[-rules.PATIENCE :]
-    return bool(before) and not min(recent) < rules.PROGRESS * min(before)
-
-
-def _going_on(
-    field: Sequence[Candidate], scope: Scope, folds: Sequence[Fold], number: int
-) -> list[Candidate]:
-    """The leaders grown, where they can be, and the others unless they have stalled."""
-    growing = field[:2] if number >= rules.FIRST_GROWTH_RUNG else []
-    larger = {each: _grown(each, scope, folds, number) for each in growing}
-    return [larger.get(each) or each for each in field if larger.get(each) or not _stalled(each)]
-
-
-def _survivors(trained: Sequence[Candidate], number: int) -> list[Candidate]:
-    ranked = sorted((each for each in trained if each.score < np.inf), key=lambda each: each.score)
-    if number >= rules.FIRST_FAIR_RUNG:
-        return [each for each in ranked if each.score < rules.BEHIND * ranked[0].score]
-    leaders = {each.family: each for each in reversed(ranked)}.values()
-    spared = (each for each in ranked if each in leaders)
-    order = dict.fromkeys([*ranked[:3], *spared, *ranked])
-    return list(order)[: max(int(rules.KEPT * len(trained)), 4)]
-
-
-def _grown(
-    candidate: Candidate, scope: Scope, folds: Sequence[Fold], number: int
-) -> Candidate | None:
-    """A larger version of the candidate, if its family has one and there are rows to spare."""
-    if (grow := candidate.family.grow) is None:
-        return None
-    fits = []
-    for fit in candidate.fits:
-        pair = fit.model, fit.anchor
-        model, anchor = (grow(each, scope, scope.generator(4, number)) for each in pair)
-        if model is None or anchor is None:
-            return None
-        states = fit.states if model.cell.hidden_size == fit.model.cell.hidden_size else None
-        fits.append(replace(fit, model=model, anchor=anchor, states=states))
-    larger = replace(candidate, fits=tuple(fits))
-    room = len(folds[0].train) * len(scope.spread) / rules.ROWS_PER_PARAMETER
-    return larger if larger.size <= min(room, scope.most_parameters) else None
