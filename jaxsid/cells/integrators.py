@@ -12,7 +12,6 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 Vector = Float[Array, " states"]
@@ -64,7 +63,8 @@ def adaptive(
 ) -> Any:
     """The end point, by steps of at most `longest` whose errors are within `tolerance`.
 
-    It is NaN if `most` steps do not get there, and never a worse answer.
+    It is NaN if `most` steps do not get there, and never a worse answer. Of a matrix `z`,
+    only the first column is checked.
     """
     attempt, order = (_explicit, 5) if method == "explicit" else (_rosenbrock, 4)
     tolerance = jnp.maximum(tolerance, 20 * float(np.finfo(z.dtype).eps))
@@ -78,7 +78,8 @@ def adaptive(
         # Equal steps to the end, so that no sliver is left over.
         length = left / jnp.ceil(left / jnp.minimum(length, longest))
         new, error = attempt(field, z, length)
-        excess = jax.lax.stop_gradient((abs(error) / (1 + abs(z))).sum() / tolerance)
+        shares = (abs(error) / (1 + abs(z))).reshape(len(z), -1)[:, 0]
+        excess = jax.lax.stop_gradient(shares.sum() / tolerance)
         good = excess <= 1
         # Square roots are quicker than a power, and near enough for both orders.
         change = jnp.clip(0.85 * jax.lax.rsqrt(jnp.sqrt(excess + 1e-8)), 0.1, order)
@@ -87,7 +88,9 @@ def adaptive(
 
     longest, tolerance = jax.lax.stop_gradient((longest, tolerance))
     one = jnp.ones((), z.dtype)
-    first = jax.lax.stop_gradient(jnp.where(jnp.isfinite(z.sum()), one, 0))
+    first = jax.lax.stop_gradient(
+        jnp.where(jnp.isfinite(z.reshape(len(z), -1)[:, 0].sum()), one, 0)
+    )
     z, left, _, _ = jax.lax.while_loop(goes_on, step, (z, one, first, 0 * one))
     return jnp.where(left > 0, np.nan, z)
 
@@ -168,33 +171,3 @@ def inverse(matrix: Matrix) -> Matrix:
         rest = jnp.where(mark[None, :], 0, matrix) - matrix[:, index, None] * row[None, :]
         matrix = jnp.where(mark[:, None], row[None, :], rest)
     return matrix
-
-
-def reversible(function: Callable[[Any], Array], tree: Any) -> Array:
-    """`function(tree)`, which has a loop of unknown length, fit for `grad`.
-
-    Such a loop has only forward derivatives. Its Jacobian, once formed, can be used both ways.
-    """
-    leaves, layout = jax.tree.flatten(tree)
-    wrapped = jax.custom_jvp(lambda *arrays: function(jax.tree.unflatten(layout, arrays)))
-
-    def derivative(arrays: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
-        moving = [i for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero)]
-        ends = np.cumsum([arrays[i].size for i in moving])[:-1]
-
-        def both(arrays: Sequence[Array]) -> Array:
-            def moved(flat: Array) -> Array:
-                parts = dict(zip(moving, jnp.split(flat, ends), strict=True))
-                own = [parts[i].reshape(a.shape) if i in parts else a for i, a in enumerate(arrays)]
-                return function(jax.tree.unflatten(layout, own))
-
-            point = jnp.concatenate([arrays[i].ravel() for i in moving])
-            value, jacobian = with_jacobian(moved, point)
-            return jnp.concatenate([jacobian, value[..., None]], axis=-1)
-
-        found = reversible(both, arrays)
-        tangent, slopes = jnp.concatenate([tangents[i].ravel() for i in moving]), found[..., :-1]
-        return found[..., -1], (slopes * jnp.broadcast_to(tangent, slopes.shape)).sum(-1)
-
-    wrapped.defjvp(derivative, symbolic_zeros=True)
-    return wrapped(*map(jnp.asarray, leaves))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -12,16 +11,14 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
-from jaxsid.cells import integrators
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.cells.equation import Equation, parted
-from jaxsid.cells.integrators import Method, reversible, times
+from jaxsid.cells.integrators import Method, times
 from jaxsid.cells.parameter import physical
+from jaxsid.cells.sampling import Integration, Sample, derivative, integrated
 from jaxsid.cells.smoothing import likeliest_run
 from jaxsid.core.precision import array_module
 
-# The most steps in a sample of the usual length. An integration that needs more gives NaN.
-MOST_STEPS = 2048
 # The most rows of a warm-up that count. Over more, the model's own errors would pile up.
 MEMORY = 256
 
@@ -37,7 +34,7 @@ class LearnedRates(NamedTuple):
     """A layer of tanh units on the states and inputs, whose sum times `size` adds to the rates.
 
     The units' weights, with the bias last, are `drawn + shift`. What trains is `shift` and `outer`,
-    whose priors are standard normal.
+    whose priors are standard normal. `points` are states and inputs from all over the training.
     """
 
     drawn: Float[Any, "units states+inputs+1"]
@@ -45,6 +42,7 @@ class LearnedRates(NamedTuple):
     outer: Float[Any, "states units"]
     size: Float[Any, " states"]
     scales: Scales
+    points: Float[Any, "points states+inputs"]
 
     def __call__(self, signals: Float[Array, " states+inputs"]) -> Float[Array, " states"]:
         scaled = jnp.append((signals - self.scales.offset) / self.scales.scale, 1)
@@ -60,14 +58,6 @@ class StateStatistics(NamedTuple):
     covariance: Float[Any, "states states"]
     noise: Float[Any, " outputs"]
     gain: Float[Any, "states outputs"]
-
-
-class Integration(NamedTuple):
-    """The usual `sample_time`, the `longest` step in time, and each step's `tolerance`."""
-
-    sample_time: Float[Any, ""]
-    longest: Float[Any, ""]
-    tolerance: Float[Any, ""]
 
 
 class ODE(Cell):
@@ -120,7 +110,7 @@ class ODE(Cell):
 
     def derivative(self, x: Array, u: Array) -> Float[Array, " states"]:
         """The rates, with any learned term. This and `observed` are in physical units."""
-        return _derivative(self.rates, self._given(self.rates), self.learned, x, u)
+        return derivative(self.rates, self._given(self.rates), self.learned, x, u)
 
     def observed(self, x: Array, u: Array) -> Outputs:
         return self.measure(x, u, self._given(self.measure))
@@ -159,10 +149,10 @@ class ODE(Cell):
         first, last = (inputs.offset + inputs.scale * table[:count, lag] for lag in (-1, 0))
         length = table[count, -1] if len(table) > count else jnp.ones((), x.dtype)
         values, states = self._given(self.rates), self.part(0)
-        sample = _Sample(first, last, length, values, self.learned, states, self.integration)
+        sample = Sample(first, last, length, values, self.learned, *states, self.integration)
         # Inputs that move take the time within the sample as one more state.
         z = jnp.append(hidden, 0) if self.interpolated else hidden
-        return _integrated(self.rates, self.method, self.steps, sample, z)[: len(hidden)]
+        return integrated(self.rates, self.method, self.steps, sample, z)[: len(hidden)]
 
     def estimate(self, x: Any, y: Any) -> Hidden:
         return self.estimate_railed(x, y, jnp.zeros_like(y))
@@ -225,61 +215,3 @@ class ODE(Cell):
         if self.steps or array_module(self) is not np:
             return self
         return replace(self, steps=fixed_steps(self))
-
-
-def _derivative(rates: Equation, values: list[Array], learned: Any, x: Array, u: Array) -> Array:
-    own = rates(x, u, values)
-    return own if learned is None else own + learned(jnp.concatenate([x, u]))
-
-
-class _Sample(NamedTuple):
-    """All that one sample's integration needs: its inputs at both ends, its length, and so on."""
-
-    first: Array
-    last: Array
-    length: Array
-    values: list[Array]
-    learned: LearnedRates | None
-    states: Scales
-    integration: Integration
-
-    def field(self, rates: Equation, z: Array) -> Array:
-        """The scaled states' rates, per sample."""
-        size = len(self.states.scale)
-        u = self.first + (self.last - self.first) * z[size] if len(z) > size else self.first
-        x = self.states.offset + self.states.scale * z[:size]
-        pace = self.length * self.integration.sample_time / self.states.scale
-        own = _derivative(rates, self.values, self.learned, x, u) * pace
-        return jnp.append(own, 1) if len(z) > size else own
-
-
-def _integrated(
-    rates: Equation, method: Method, steps: int | None, sample: _Sample, z: Array
-) -> Array:
-    def mean(given: tuple[_Sample, Array]) -> Array:
-        slopes = jax.jacfwd(partial(given[0].field, rates))(given[1])
-        return integrators.mean_exponential(slopes, steps and steps.bit_length() - 1)
-
-    def checked(given: tuple[_Sample, Array]) -> Array:
-        (own, z), (sample_time, longest, tolerance) = given, given[0].integration
-        limits = longest / (own.length * sample_time), MOST_STEPS * jnp.maximum(own.length, 1)
-        return integrators.adaptive(
-            lambda z: _tamed(own.field(rates, z)), z, method, tolerance, *limits
-        )
-
-    if method == "exponential":
-        # Rows then share this matrix and its derivatives, unless their inputs or lengths enter it.
-        given = sample, stop_gradient(z)
-        return z + times(mean(given) if steps else reversible(mean, given), sample.field(rates, z))
-    if steps:
-        return integrators.fixed(lambda z: _tamed(sample.field(rates, z)), z, method, steps)
-    return reversible(checked, (sample, z))
-
-
-@jax.custom_jvp
-def _tamed(rates: Array) -> Array:
-    """The rates, with no slope where theirs is not finite, as an empty tank's square root has."""
-    return rates
-
-
-_tamed.defjvps(lambda slope, *_: jnp.where(jnp.isfinite(slope), slope, 0))

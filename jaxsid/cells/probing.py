@@ -1,5 +1,6 @@
 """What a physical cell's equations do at given states and inputs, and the settings that follow."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsid.cells.integrators import with_jacobian
-from jaxsid.cells.ode import MOST_STEPS, ODE
+from jaxsid.cells.ode import ODE
+from jaxsid.cells.sampling import MOST_STEPS
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import kernel, pad_axis, single_precision, to_numpy
 
-PROBES = 32
+PROBES, _PROJECTION_STEPS = 32, 40
 # In explicit steps per sample: where the stiff method becomes the quicker, and where the slower.
 _STIFF, _NOT_STIFF = 8.0, 2.0
 # Generated code strays from the model by this much in a sample at most, in scaled units.
@@ -53,6 +55,31 @@ def scaled_slopes(cell: ODE) -> tuple[np.ndarray, np.ndarray]:
     slopes = local(cell).by_signal[..., :size] * states / np.r_[states, cell.part(2).scale][:, None]
     slopes = slopes[np.isfinite(slopes).all(axis=(1, 2))]
     return slopes[:, :size], slopes[:, size:]
+
+
+def nearest_physics(cell: ODE) -> Float[np.ndarray, " parameters"]:
+    """The parameters with which the user's rates alone come nearest to those with the learned term.
+
+    Weights can stand in for a parameter, so its own value is arbitrary, and this one is not. Those
+    that have priors, or that the output function reads too, stay as they are.
+    """
+    if cell.learned is None or not cell.learned.size.any():
+        return cell.values()
+    size, points = cell.hidden_size, cell.learned.points
+    sizes = [math.prod(shape) for _, shape in cell.rates.layout]
+    free = ~np.repeat(cell.measure.reads, sizes) & ~np.array(cell.fixed) & (cell.precision == 0)
+    weights = 1 / np.where(cell.learned.size > 0, cell.learned.size, np.inf)
+    target = local(cell, points).values[:, :size]
+    alone = replace(cell, learned=cell.learned._replace(outer=0 * cell.learned.outer))
+    for _ in range(_PROJECTION_STEPS * free.any()):
+        found, step = local(alone, points), np.zeros(len(free))
+        slopes = (found.by_parameter[:, :size] * weights[:, None]).reshape(-1, len(free))[:, free]
+        gaps = ((target - found.values[:, :size]) * weights).ravel()
+        step[free] = np.linalg.lstsq(*map(np.nan_to_num, (slopes, gaps)), rcond=1e-7)[0]
+        alone = replace(alone, raw=alone.raw + step / max(abs(step).max(), 1))
+        if abs(step).max() < 1e-11:
+            break
+    return alone.values()
 
 
 def with_method(cell: ODE, keep: bool = False) -> ODE:

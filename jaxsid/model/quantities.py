@@ -11,6 +11,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polydiv
 
 from jaxsid.cells.ode import ODE
+from jaxsid.cells.probing import nearest_physics
 from jaxsid.cells.process import NO_LAG, Process
 from jaxsid.cells.transfer import Transfer
 from jaxsid.model.covariance import deviations, has_covariance, standard_errors
@@ -138,7 +139,7 @@ def _with_error(value: float, error: float) -> str:
 
 def _physical(model: Model, like: Model) -> Iterator[tuple[str, float]]:
     assert isinstance(model.cell, ODE)
-    return zip(model.cell.names, model.cell.values().tolist(), strict=True)
+    return zip(model.cell.names, nearest_physics(model.cell).tolist(), strict=True)
 
 
 def _process(model: Model, like: Model) -> Iterator[tuple[str, float]]:

@@ -1,7 +1,7 @@
 """A learned term beside the physics, no larger than the records give evidence for.
 
-Its weights have a normal prior. So it takes only what the physics cannot explain, and the physical
-parameters' errors widen by what it could explain in their place.
+Its weights have a normal prior. Whatever of it the physics could do as well counts as physics, when
+the parameters are read: see `nearest_physics`.
 """
 
 from dataclasses import replace
@@ -10,34 +10,37 @@ import numpy as np
 
 from jaxsid.cells.ode import ODE, LearnedRates, Scales
 from jaxsid.cells.probing import local, with_method
-from jaxsid.fit.physical.pieces import cell_of
-from jaxsid.fit.physical.shooting import Aim, Shot, shoot
-from jaxsid.fit.physical.uncertainty import correlation
+from jaxsid.fit.physical.errors import correlation
+from jaxsid.fit.physical.pieces import Pieces, cell_of
+from jaxsid.fit.physical.shooting import Aim, Shot, polished, rough_fit
+from jaxsid.model.rollout import Horizon
 
+POINTS = 512
 # At first the term is expected to be this part of the rates.
-_FIRST_SHARE, _ROUNDS, _ROUND_STEPS = 0.3, 5, 25
+_FIRST_SHARE, _ROUNDS, _ROUND_STEPS = 0.3, 4, 20
+# A network's steps never quite end. They stop at this gain in the log of the posterior.
+_WORTHWHILE = 0.1
 
 
-def with_learned_term(shot: Shot, aim: Aim, untrained: LearnedRates | None) -> tuple[Shot, Aim]:
+def with_learned_term(
+    shot: Shot, whole: Pieces, aim: Aim, horizon: Horizon, untrained: LearnedRates | None
+) -> tuple[Shot, Aim]:
     """The joint fit, and the aim that it has come to. MacKay's evidence sets the term's size."""
-    model = shot.rescaled()
     if untrained is not None:
-        cell = cell_of(model)
-        model = model.replaced(cell=with_method(replace(cell, learned=_sized(untrained, cell))))
+        model = shot.rescaled()
+        cell = replace(cell_of(model), learned=_sized(untrained, cell_of(model)))
+        shot = rough_fit(model.replaced(cell=with_method(cell)), whole, aim, horizon)
     for _ in range(_ROUNDS):
-        aim = aim._replace(correlation=correlation(shot.run.errors))
-        brief = aim._replace(iterations=min(aim.iterations, _ROUND_STEPS))
-        again = shoot(model, shot.pieces, shot.starts, brief)
-        if again is None:
-            break
-        shot, ratio = again, _evident_ratio(again, aim)
-        cell = cell_of(shot.model)
-        assert cell.learned is not None
-        learned = cell.learned._replace(
-            size=cell.learned.size * ratio, outer=cell.learned.outer / ratio
-        )
-        model = shot.model.replaced(cell=replace(cell, learned=learned))
-    return shot._replace(model=model), aim
+        span = correlation(shot.run.errors)
+        tolerance = 2 * _WORTHWHILE * span / np.sum(~np.isnan(shot.run.errors))
+        aim = aim._replace(correlation=span, tolerance=float(tolerance))
+        shot = polished(shot, aim._replace(iterations=min(aim.iterations, _ROUND_STEPS)))
+        cell, ratio = cell_of(shot.model), _evident_ratio(shot, aim)
+        learned = cell.learned
+        assert learned is not None
+        learned = learned._replace(size=learned.size * ratio, outer=learned.outer / ratio)
+        shot = shot._replace(model=shot.model.replaced(cell=replace(cell, learned=learned)))
+    return shot, aim
 
 
 def _sized(untrained: LearnedRates, cell: ODE) -> LearnedRates:

@@ -71,6 +71,10 @@ class Pieces(NamedTuple):
         """Which pieces begin where one of those that they were cut from does."""
         return np.isin(self.spans[:, 0], whole.spans[:, 0])
 
+    def from_origin(self, model: Model) -> Float[np.ndarray, "pieces states"]:
+        """For each piece, the state that the model was guessed or last fitted to start from."""
+        return np.tile(cell_of(model).part(0).offset, (len(self.spans), 1))
+
     def cut(self, length: int, stride: int) -> "Pieces":
         """Pieces of `length` rows, one every `stride`. A short remainder joins the last."""
         spans = [
@@ -155,8 +159,13 @@ def adapted(model: Model, pieces: Pieces, run: Run, kept: Any = True, keep: bool
     covariance = (scaled - mean).T @ (scaled - mean) / len(scaled) + 0.01 * np.eye(size)
     gain = cell.statistics.gain * (cell.part(0).scale / spread)[:, None]
     statistics = cell.statistics._replace(mean=mean, covariance=covariance, gain=gain)
-    picked = np.linspace(0, len(states) - 1, PROBES).round().astype(int)
-    inputs = pieces.signals.u[pieces.rows[kept][picked], : cell.rates.sizes[1]]
-    probes = np.hstack([states[picked], inputs])
-    cell = replace(cell, scales=scales, statistics=statistics, probes=probes)
+    met = np.hstack([states, pieces.signals.u[pieces.rows[kept], : cell.rates.sizes[1]]])
+
+    def picked(count: int) -> np.ndarray:
+        return met[np.linspace(0, len(met) - 1, count).round().astype(int)]
+
+    learned = cell.learned and cell.learned._replace(points=picked(len(cell.learned.points)))
+    cell = replace(
+        cell, scales=scales, statistics=statistics, probes=picked(PROBES), learned=learned
+    )
     return model.replaced(cell=with_method(cell, keep))

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import bucket, pad_axis
 from jaxsid.core.progress import Progress
+from jaxsid.fit.physical.errors import is_white
 from jaxsid.fit.physical.pieces import Pieces, Run, adapted, cell_of
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
@@ -26,15 +27,18 @@ from jaxsid.solvers.solution import Solution
 _SHORTEST, _GROWTH, _MOST_PIECES, _SAMPLES_PER_STATE = 8, 4, 48, 3
 # On the way, the guess holds against this many independent samples as a prior of e^±2 would.
 _GUIDANCE = 1 / (50 * 2**2)
-_ROUGH, _ROUGH_STEPS, _STATE_STEPS, _FINE = 1e-3, 30, 4, 1e-6
+_ROUGH, _ROUGH_STEPS, _STATE_STEPS = 1e-3, 30, 4
 # A run that magnifies an error in its first state more than this is too long for the plant.
 _MOST_AMPLIFICATION = 30.0
+# Pieces fit better than one run merely by having more states, but not by this much in the log.
+_PIECES_ADVANTAGE = 0.5
 
 
 class Aim(NamedTuple):
     """What is minimised. Each output counts by the logarithm of its loss, times its weight.
 
-    `correlation` is the number of errors that say as much as one independent error would.
+    `correlation` is the number of errors that say as much as one independent error would. A fit
+    ends with a step that gains less than `tolerance`.
     """
 
     output_weights: Float[np.ndarray, " outputs"]
@@ -43,6 +47,7 @@ class Aim(NamedTuple):
     progress: Progress
     loss: Loss = squared
     correlation: float = 1.0
+    tolerance: float = 1e-6
 
 
 class Shot(NamedTuple):
@@ -106,7 +111,7 @@ def shoot(
     history: list[float] = []
     while state.active and len(history) < min(aim.iterations, _ROUGH_STEPS if guide else 2**30):
         (state,) = levenberg.advance(
-            objective, cost, [_hasty(state)], tolerance=_ROUGH if guide else _FINE
+            objective, cost, [_hasty(state)], tolerance=_ROUGH if guide else aim.tolerance
         )
         history.append(float(cost.weights @ state.sums.losses))
         aim.progress("training", 0 if guide else len(history), aim.iterations)
@@ -152,7 +157,25 @@ def _is_tame(objective: Objective, point: Point) -> bool:
     return bool(np.einsum("lcii->", own[..., len(point.parameters) : -1]) < _MOST_AMPLIFICATION**2)
 
 
-def lengthening(model: Model, whole: Pieces, aim: Aim, horizon: Horizon) -> Shot | None:
+def rough_fit(start: Model, whole: Pieces, aim: Aim, horizon: Horizon) -> Shot:
+    """One run per record if that leaves only noise, and else the better of that and of pieces."""
+    is_free = horizon == "free"
+    direct = shoot(start, whole, whole.from_origin(start), aim, start) if is_free else None
+    if direct and is_white(direct.run.errors):
+        return direct
+    gradual = _lengthening(start, whole, aim, horizon)
+    if direct is None or gradual is None:
+        if shot := direct or gradual:
+            return shot
+        raise InputError(
+            "the equations give NaN or diverge within a few samples of these records, at the "
+            "guesses; check their signs, the bounds, and the unit of time"
+        )
+    margin = _PIECES_ADVANTAGE * (len(gradual.starts) > len(whole.spans))
+    return direct if direct.value < gradual.value + margin and direct.is_tame else gradual
+
+
+def _lengthening(model: Model, whole: Pieces, aim: Aim, horizon: Horizon) -> Shot | None:
     """The rough fit to the longest pieces that plant and horizon allow, by way of shorter ones."""
     measured = (~np.isnan(whole.signals.y[whole.rows])).sum() / len(whole.rows)
     shortest = bucket(int(_SAMPLES_PER_STATE * cell_of(model).hidden_size / measured), _SHORTEST)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxsid.cells.equation import Equation, first_states
-from jaxsid.cells.ode import ODE, Integration, LearnedRates, Scales, StateStatistics
+from jaxsid.cells.ode import ODE, LearnedRates, Scales, StateStatistics
 from jaxsid.cells.parameter import checked, mapped
 from jaxsid.cells.probing import PROBES, local, with_method
+from jaxsid.cells.sampling import Integration
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import host_generator, traced
+from jaxsid.fit.physical.learning import POINTS
 from jaxsid.fit.physical.pieces import Pieces, adapted, cell_of
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
@@ -153,4 +155,5 @@ def _untrained(cell: ODE, units: int, generator: np.random.Generator) -> Learned
     drawn = generator.standard_normal((units, signals + 1))
     drawn[:, :-1] /= math.sqrt(signals)
     scales = Scales(*(own[:signals] for own in cell.scales))
-    return LearnedRates(drawn, 0 * drawn, np.zeros((size, units)), np.zeros(size), scales)
+    points = np.zeros((POINTS, signals))
+    return LearnedRates(drawn, 0 * drawn, np.zeros((size, units)), np.zeros(size), scales, points)

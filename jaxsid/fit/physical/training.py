@@ -11,11 +11,12 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.core.precision import single_precision
 from jaxsid.core.progress import silent
+from jaxsid.fit.physical.errors import correlation, is_white
 from jaxsid.fit.physical.learning import with_learned_term
 from jaxsid.fit.physical.observer import with_observer
 from jaxsid.fit.physical.pieces import Pieces, cell_of
-from jaxsid.fit.physical.shooting import Aim, Shot, lengthening, polished, shoot
-from jaxsid.fit.physical.uncertainty import correlation, uncertainty
+from jaxsid.fit.physical.shooting import Aim, Shot, polished, rough_fit, shoot
+from jaxsid.fit.physical.uncertainty import uncertainty
 from jaxsid.fit.training.job import Job, usual_size
 from jaxsid.model.covariance import with_trained_covariance
 from jaxsid.model.held_out import held_out_errors
@@ -23,14 +24,11 @@ from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 
-# Errors less correlated than this leave nothing for another minimum to explain.
-_WHITE = 1.5
 # Errors drift if they stay correlated over this part of the records.
 _DRIFTING = 0.05
-# Pieces fit better than one run merely by having more states, but not by this much in the log.
-_PIECES_ADVANTAGE = 0.5
 # As parts of the fit's own error: what a finer integration should change at most, and must.
 _WANTED, _ALLOWED = 0.003, 0.05
+_NEEDLESS = "The equations leave only white noise, so there is no learned term."
 _FINEST, _FINER = 1e-12, 30
 
 
@@ -42,12 +40,13 @@ def fitted(start: Model, job: Job, output_weights: Any) -> Model:
     if cell.learned is not None and not cell.learned.size.any():
         untrained, start = cell.learned, start.replaced(cell=replace(cell, learned=None))
     with one_blas_thread():
-        shot = _found(start, whole, aim, job.horizon)
+        shot = rough_fit(start, whole, aim, job.horizon)
         for _ in range(2 * (job.loss is None)):
             aim = aim._replace(loss=job.minimised(usual_size(shot.run.errors)))
             shot = polished(shot, aim)
-        if untrained is not None or cell.learned is not None:
-            shot, aim = with_learned_term(shot, aim, untrained)
+        is_needless = untrained is not None and is_white(shot.run.errors)
+        if cell.learned is not None and not is_needless:
+            shot, aim = with_learned_term(shot, whole, aim, job.horizon, untrained)
         shot = _checked(polished(shot, aim), aim)
         model, variance = with_observer(shot, whole)
         model = model.with_info(warmup=job.warmup, errors={})
@@ -62,7 +61,8 @@ def fitted(start: Model, job: Job, output_weights: Any) -> Model:
         "initial_states": shot.starts[shot.pieces.opening(whole)],
         "innovation_variance": (variance * model.scaling.y_scale**2).tolist(),
     }
-    model = model.with_info(details=details, notes=_notes(shot, whole, job.horizon))
+    notes = _notes(shot, whole, job.horizon) + (_NEEDLESS,) * is_needless
+    model = model.with_info(details=details, notes=notes)
     return with_trained_covariance(model, spread, shot.objective.trainable)
 
 
@@ -70,32 +70,10 @@ def free_run_errors(model: Model, data: Data) -> Float[np.ndarray, "rows outputs
     """Scaled, from the initial states that fit whole records best, and not just their warm-ups."""
     whole = Pieces.of(data, model.reach)
     aim = Aim(np.ones(len(model.outputs)), 0.0, 0, silent)
-    shot = shoot(model, whole, _first_states(model, whole), aim, model)
+    shot = shoot(model, whole, whole.from_origin(model), aim, model)
     errors = np.full(whole.signals.y.shape, np.nan)
     errors[whole.rows] = shot.run.errors if shot else np.inf
     return errors
-
-
-def _first_states(model: Model, whole: Pieces) -> Float[np.ndarray, "pieces states"]:
-    return np.tile(cell_of(model).part(0).offset, (len(whole.spans), 1))
-
-
-def _found(start: Model, whole: Pieces, aim: Aim, horizon: Horizon) -> Shot:
-    """A rough fit: one run per record if that leaves only noise, else the better of two ways."""
-    is_free = horizon == "free"
-    direct = shoot(start, whole, _first_states(start, whole), aim, start) if is_free else None
-    if direct and correlation(direct.run.errors) < _WHITE and direct.value < np.log(0.5):
-        return direct
-    gradual = lengthening(start, whole, aim, horizon)
-    if direct is None or gradual is None:
-        if shot := direct or gradual:
-            return shot
-        raise InputError(
-            "the equations give NaN or diverge within a few samples of these records, at the "
-            "guesses; check their signs, the bounds, and the unit of time"
-        )
-    margin = _PIECES_ADVANTAGE * (len(gradual.starts) > len(whole.spans))
-    return direct if direct.value < gradual.value + margin and direct.is_tame else gradual
 
 
 @np.errstate(all="ignore")

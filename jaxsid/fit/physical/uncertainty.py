@@ -3,27 +3,13 @@
 import numpy as np
 from jaxtyping import Float
 
+from jaxsid.fit.physical.errors import colours
 from jaxsid.fit.physical.pieces import cell_of
 from jaxsid.fit.physical.shooting import Aim, Shot
-from jaxsid.solvers.standard_errors import Uncertainty, colour_of, coloured, factors
+from jaxsid.solvers.standard_errors import Uncertainty, coloured, factors
 
 # Central differences over this much of a raw parameter or a scaled state.
 _STEP = 1e-3
-
-
-def colours(errors: Float[np.ndarray, "rows outputs"]) -> list[np.ndarray]:
-    """For each output, the autoregression that its errors follow: just 1 if they are white."""
-    return [colour_of(own / (own.std() or 1)) for column in errors.T for own in [_present(column)]]
-
-
-def correlation(errors: Float[np.ndarray, "rows outputs"]) -> float:
-    """How many of these errors say as much about a slow effect as one independent error would."""
-    sizes = [colour.sum() ** -2 for colour in colours(errors)]
-    return float(np.clip(np.mean(sizes), 1, max(len(errors) / 10, 1)))
-
-
-def _present(errors: np.ndarray) -> np.ndarray:
-    return errors[~np.isnan(errors)]
 
 
 def uncertainty(shot: Shot, aim: Aim) -> Uncertainty:
