@@ -39,6 +39,7 @@ _NAMES = {
     "fit.mlp": ("mlp",),
     "fit.rmlp": ("rmlp",),
     "fit.state_space": ("state_space",),
+    "fit.training.information": ("information",),
     "fit.training.train": ("train", "train_each"),
     "export.estimator": ("Regressor",),
     "export.c_code": ("export_c",),

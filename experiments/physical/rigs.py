@@ -116,9 +116,11 @@ def training_records(data_set: DataSet) -> jaxsid.Data:
 
 if __name__ == "__main__":
     sets = data_sets(sys.argv[1])
-    for start in (emps, cascaded_tanks, tclab, battery):
+    fits = (emps, "free"), (emps, 1), (cascaded_tanks, "free"), (tclab, "free"), (battery, "free")
+    for start, horizon in fits:
         if start.__name__ in (sys.argv[2:] or sets):
             own = sets[start.__name__]
             records = training_records(own)
-            model = jaxsid.train(start(records), records)
-            print(f"{own.name}\n{jaxsid.parameters(model)}\ntest RMSE: {own.test_errors(model)}\n")
+            model = jaxsid.train(start(records), records, horizon)
+            print(f"{own.name}, horizon {horizon}\n{jaxsid.parameters(model)}")
+            print(f"test RMSE: {own.test_errors(model)}\n")

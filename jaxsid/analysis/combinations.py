@@ -14,8 +14,9 @@ from jaxsid.model.covariance import blind_directions
 from jaxsid.model.single import Model
 
 _ROUNDING, _LARGEST_DENOMINATOR = 1e-3, 4
-# A value within this part of its standard error of a bound is at it.
-_AT_BOUND = 0.05
+# A value within this part of its standard error of a bound is at it, as is one whose raw
+# value has run this far.
+_AT_BOUND, _SATURATED = 0.05, 10
 # Two parameters with errors of this part of their values, and so correlated, are hard to separate.
 _LOOSE, _ENTANGLED = 0.1, 0.999
 
@@ -34,7 +35,7 @@ def remarks(
     found, pinned = [], np.zeros(len(names), bool)
     for side, bounded, sign in zip(("lower", "upper"), is_bounded(cell.maps), (-1, 1), strict=True):
         gap = abs(replace(cell, raw=np.full(len(names), sign * 1e3)).values() - values)
-        there = bounded & np.where(unknown, sign * cell.raw > 10, gap < _AT_BOUND * errors)
+        there = bounded & ((sign * cell.raw > _SATURATED) | (~unknown & (gap < _AT_BOUND * errors)))
         found += [
             f"{name} is at its {side} bound, so its error means little." for name in names[there]
         ]
