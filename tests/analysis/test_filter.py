@@ -123,6 +123,18 @@ def test_it_runs_under_scan_and_vmap_in_single_precision():
         np.testing.assert_allclose(last.mean[index], exact.mean, atol=1e-3)
 
 
+def test_stacked_models_are_filtered_under_vmap():
+    data, weights = record(40), np.array([[0.5, 0.2], [0.9, 0.1]])
+    models = [linear(own, Lags(na=1, nb=1)) for own in weights]
+
+    def predicted(model):
+        online = Filter(model, noise=0.1)
+        return online.step(online.init(data), 0.0, 0.0)[1][0]
+
+    found = jax.vmap(predicted)(jax.tree.map(lambda *leaves: np.stack(leaves), *models))
+    np.testing.assert_allclose(found, weights @ [data.y[-1], data.u[-1]], rtol=1e-5)
+
+
 def test_a_belief_resumes_exactly_and_only_in_its_own_filter(tmp_path):
     online, belief = adaptive()
     belief.save(tmp_path / "belief")

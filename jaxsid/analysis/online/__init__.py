@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -129,7 +130,8 @@ class Filter:
 
     def _call(self, method: str, *arguments: Any) -> Any:
         if self._bank.is_traced:  # Its numbers cannot be constants of a program of its own.
-            return getattr(self._bank, method)(*map(jax.numpy.asarray, cast(arguments)))
+            arrays, others = eqx.partition(cast(arguments), eqx.is_array)
+            return getattr(self._bank, method)(*eqx.combine(jax.device_put(arrays), others))
         return compiled(self._bank, method, *arguments)
 
     def _numbers(self, belief: Any) -> Any:
