@@ -10,7 +10,7 @@ from scipy.linalg import null_space
 
 from jaxsid.cells.ode import ODE
 from jaxsid.cells.parameter import is_bounded
-from jaxsid.model.covariance import blind_directions
+from jaxsid.model.covariance import covariance_rows
 from jaxsid.model.single import Model
 
 _ROUNDING, _LARGEST_DENOMINATOR = 1e-3, 4
@@ -42,7 +42,7 @@ def remarks(
         pinned |= there
     slopes = (replace(cell, raw=cell.raw + 1e-6).values() - values) / 1e-6
     own = np.flatnonzero(unknown & ~pinned)
-    blind = blind_directions(model)[:, own]
+    blind = covariance_rows(model)[1][:, own]
     for group, directions in _groups(blind):
         at = own[group]
         found.append(

@@ -71,7 +71,7 @@ def export_fmu(
         x=", ".join(map(repr, [*x.tolist(), 0])),
         u=", ".join(map(repr, [*inputs.tolist(), 0])),
     )
-    source = code + files(__package__).joinpath("fmi2.c").read_text(encoding="utf-8")
+    source = code + files("jaxsid.export").joinpath("fmi2.c").read_text(encoding="utf-8")
     ElementTree.indent(description)
     xml = ElementTree.tostring(description, "UTF-8", xml_declaration=True)
     entries = {"modelDescription.xml": xml, f"sources/{name}.c": source, **_binary(name, source)}

@@ -107,10 +107,15 @@ def has_covariance(model: Any) -> bool:
     return bool((entries < len(flat)).all() and np.allclose(flat[entries], values, 1e-6, 0))
 
 
-def blind_directions(model: Model) -> Float[np.ndarray, "directions numbers"]:
-    entries, _, _, blind = (np.asarray(model.info.details[name]) for name in _PARTS)
-    wide = np.zeros((len(blind), len(numbers(model))))
-    wide[:, entries] = blind
+def covariance_rows(model: Model) -> list[Float[np.ndarray, "directions numbers"]]:
+    """The factor and the blind directions over all `numbers`, with no rows if there are none."""
+    size = len(numbers(model))
+    if not has_covariance(model):
+        return [np.zeros((0, size))] * 2
+    entries, _, *parts = (np.asarray(model.info.details[name]) for name in _PARTS)
+    wide = [np.zeros((len(rows), size)) for rows in parts]
+    for whole, rows in zip(wide, parts, strict=True):
+        whole[:, entries] = rows
     return wide
 
 

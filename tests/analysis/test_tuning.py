@@ -70,6 +70,15 @@ def test_the_loop_is_stable_with_the_margins_of_python_control(name, controller)
     assert (margins.lower_gain > 0) == (name == "unstable")
 
 
+@pytest.mark.parametrize("a2", [-1, -0.9999])
+def test_a_plant_with_no_damping_is_given_some(a2):
+    model = linear([1.99, a2, 0.01], Lags(na=2, nb=1))
+    loop = jaxsid.tune_pid(model, y=0, controller="pid", sensitivity=2).loop
+    opened = controller_of(loop) * 0.01 * z / (z**2 - 1.99 * z - a2)
+    assert abs(control.feedback(opened).poles()).max() < 0.99
+    assert 1 / abs(1 + opened(np.exp(1j * np.linspace(1e-3, 3.14, 9999)))).min() < 2.02
+
+
 def test_no_other_pi_settings_of_that_robustness_reject_loads_better():
     loop = jaxsid.tune_pid(model_of("lags")).loop
     q = np.exp(1j * np.geomspace(1e-3, 3.14, 600))

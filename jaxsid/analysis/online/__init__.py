@@ -143,14 +143,15 @@ class Filter:
 
     def _record(self, data: Any) -> Record:
         aligned = with_channels(data, self.model.channels)
-        if len(aligned.records) > 1:
-            raise InputError(f"a filter takes one record at a time, not {len(aligned.records)}")
+        record, *others = aligned.records
+        if others:
+            raise InputError(f"a filter takes one record at a time, not {1 + len(others)}")
         if len(aligned.inputs) > len(self.model.inputs) and TIME_STEP in aligned.inputs:
             raise InputError(
                 "these samples are not at the model's usual instants; "
                 "filter them with model.with_time_step()"
             )
-        return aligned.records[0]
+        return record
 
     def _through(self, belief: Belief, u: Any, y: Any) -> tuple[Belief, Any]:
         numbers, count, parts = self._numbers(belief), len(y), []

@@ -17,7 +17,7 @@ from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
-from jaxsid.model.covariance import has_covariance, numbers, with_covariance, with_numbers
+from jaxsid.model.covariance import covariance_rows, numbers, with_covariance, with_numbers
 from jaxsid.model.loops import product
 from jaxsid.model.quantities import quantities
 from jaxsid.model.single import Model
@@ -68,7 +68,7 @@ class Adaptation:
             bounds[:, own] = np.maximum(bounds[0, own], low), np.minimum(bounds[1, own], high)
         linear = isinstance(model.cell, Linear | Polynomial) and not model.cell.hidden_size
         diffuse = forgetting == 1 and linear and model.disturbance is None
-        factor = _fitted_factors(model)[0][:, entries]
+        factor = covariance_rows(model)[0][:, entries]
         parts = flat[entries], bounds[:, entries], factor.T @ factor
         return Adaptation(entries, *parts, forgetting, diffuse)
 
@@ -130,7 +130,7 @@ class Adaptation:
         self, model: Model, values: np.ndarray, covariance: np.ndarray, noise: np.ndarray
     ) -> Model:
         """The model now. Its other parameters keep any covariance that their fit gave them."""
-        flat, (factor, blind) = numbers(model), _fitted_factors(model)
+        flat, (factor, blind) = numbers(model), covariance_rows(model)
         flat[self.entries], factor[:, self.entries], blind[:, self.entries] = values, 0, 0
         # What the fit reported describes other parameters.
         details = {"innovation_variance": noise * model.scaling.y_scale**2}
@@ -188,7 +188,7 @@ def entry_bounds(model: Model, name: str, entries: np.ndarray, given: Any) -> tu
     if not low <= now <= high:
         raise InputError(f"{name!r} is {now:.6g}, which is outside its bounds {given!r}")
 
-    def value(number: float) -> float:
+    def value(number: Any) -> float:
         return _changed(model, flat, entries[0], number).get(name, 0.0)
 
     start = flat[entries[0]]
@@ -206,7 +206,7 @@ def entry_bounds(model: Model, name: str, entries: np.ndarray, given: Any) -> tu
     return min(ends), max(ends)
 
 
-def _changed(model: Model, flat: np.ndarray, entry: int, number: float) -> dict[str, float]:
+def _changed(model: Model, flat: np.ndarray, entry: int, number: Any) -> dict[str, float]:
     return quantities(
         with_numbers(model, np.where(np.arange(len(flat)) == entry, number, flat)), model
     )
@@ -218,14 +218,3 @@ def _flat_mask(cell: Any, masks: Any) -> Bool[np.ndarray, " numbers"]:
         np.broadcast_to(m, leaf.shape).ravel() for m, leaf in pairs if eqx.is_inexact_array(leaf)
     ]
     return np.concatenate([np.zeros(0, bool), *own])
-
-
-def _fitted_factors(model: Model) -> list[np.ndarray]:
-    """The rows of the fit's covariance factor, and its blind directions, over all `numbers`."""
-    if not has_covariance(model):
-        return [np.zeros((0, len(numbers(model))))] * 2
-    details, wide = model.info.details, []
-    for rows in (details["covariance_factor"], details["covariance_blind"]):
-        wide.append(np.zeros((len(rows), len(numbers(model)))))
-        wide[-1][:, details["covariance_entries"]] = rows
-    return wide

@@ -35,7 +35,8 @@ class Bank:
     def __init__(self, model: AbstractModel, members: Sequence[Kalman]) -> None:
         self.model, self.members = model, tuple(members)
         self.inputs, self.outputs = len(model.inputs), len(model.outputs)
-        shapes = Parts(*[(self.outputs,)] * 3, (self.inputs,), tuple(m.shapes for m in members))
+        each = (self.outputs,)
+        shapes = Parts(each, each, each, (self.inputs,), tuple(m.shapes for m in members))
         self.shapes, self.layout = jax.tree.flatten(shapes, _is_shape)
         self.ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
         self.is_traced = array_module(model) is not np

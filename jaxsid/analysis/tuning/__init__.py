@@ -64,8 +64,8 @@ def tune_pid(
         with np.errstate(divide="ignore"):
             demands = [Demands(sensitivity, np.fmin(most, np.inf)) for most in allowed / noise]
         alone = [
-            _alone(point, plant, *pair, controller, demand)
-            for *pair, demand in zip(outputs, inputs, demands, strict=True)
+            _alone(point, plant, output, source, controller, demand)
+            for output, source, demand in zip(outputs, inputs, demands, strict=True)
         ]
         names = [model.outputs[output] for output in outputs]
         closed, factor = _together(square, alone, demands[0], names, y_half[outputs])
@@ -124,8 +124,9 @@ def _together(
     square: Plant, alone: Sequence[Ideal], demands: Demands, names: list[str], scale: np.ndarray
 ) -> tuple[Closed, float]:
     """Luyben's detuning: all gains fall and all integral times rise by one factor, if need be."""
-    if len(alone) > 1:
-        check_together(square, names)
+    if len(alone) == 1 and Closed(square, alone).stable:
+        return Closed(square, alone), 1.0
+    check_together(square, names)
     least, enough = np.inf, None
     for factor in _DETUNINGS:
         closed = Closed(square, [Ideal(k / factor, i * factor, d) for k, i, d in alone])
@@ -156,7 +157,7 @@ def _remarks(closed: Closed, names: list[str]) -> dict[str, Any]:
     """What there is to say, and whether it applies."""
     square, needed = closed.plant, []
     for index, name in enumerate(names if len(names) > 1 else ()):
-        others = np.delete(np.arange(len(names)), index)
+        others = [other for other in range(len(names)) if other != index]
         if not Closed(square.among(others, others), [closed.settings[i] for i in others]).stable:
             needed.append(name)
     late = ", ".join(np.compress(square.late, names))

@@ -9,6 +9,7 @@ from jaxsid.analysis.linearisation import Linearisation, _about
 from jaxsid.analysis.tuning.plant import LEVEL, Plant, Uncertain
 from jaxsid.analysis.tuning.result import STEP
 from jaxsid.core.errors import InputError
+from jaxsid.model.ensemble import weighted_members
 from jaxsid.model.noise_level import one_step_variance
 
 # A gain this far below that at which the input's range would span the output's is rounding.
@@ -34,6 +35,9 @@ def _doubt(point: Linearisation, plant: Plant, path: Uncertain, output: int, sou
     half, gain = training_box(model)[1], path.response[0].real
     swing = 2 * half[source] * abs(path.response).max()
     if abs(gain) * half[source] <= _NO_GAIN * half[len(point.u) + output]:
+        rails = [m.rails[:, output] for m, _ in weighted_members(model) if m.rails is not None]
+        if np.isclose(rails, point.y[output]).any():
+            return "the output is at its rail. Choose another point"
         return f"the model shows no lasting effect. {advice}"
     if not path.sign_is_known():
         if path.relative_error == np.inf:

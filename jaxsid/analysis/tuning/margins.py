@@ -67,28 +67,35 @@ class Closed(NamedTuple):
             for index, loop in enumerate(self.loops())
         ]
 
-    def _controllers(self, logs: np.ndarray) -> Complex[np.ndarray, "points loops"]:
+    def _controllers(self, logs: np.ndarray) -> Complex[Any, "points loops"]:
         return np.transpose([own.parallel.response(logs, self.plant.tick) for own in self.settings])
 
     def _difference(self, response: np.ndarray, logs: np.ndarray) -> np.ndarray:
         return np.eye(len(self.settings)) + response * self._controllers(logs)[:, None, :]
 
 
-def peak_sensitivity(loop: Complex[np.ndarray, "*variants points"]) -> float:
+def peak_sensitivity(loop: Complex[Any, "*variants points"]) -> float:
     return float(1 / abs(1 + loop[..., ARC:]).min())
 
 
 def _margins(plant: Plant, loop: Uncertain, at: Callable[[float], complex]) -> Margins:
     angles, response = plant.logs[ARC:].imag, loop.response[ARC:]
 
+    # Beside an undamped pole the contour leaves the circle, and the gain is as good as infinite.
+    on_circle = (plant.logs[ARC:-1].real == 0) & (plant.logs[ARC + 1 :].real == 0)
+
+    def root(level: Callable, low: float, high: float) -> Any:
+        ends = {angle: level(at(angle)) for angle in (low, high)}
+        if ends[low] * ends[high] >= 0:  # It is at one end, but for rounding.
+            return min(ends, key=lambda angle: abs(ends[angle]))
+        return brentq(lambda angle: level(at(angle)), low, high, xtol=1e-300)
+
     def crossings(level: Callable, among: np.ndarray) -> Float[np.ndarray, " crossings"]:
-        signs = np.sign(level(response))
-        found = np.flatnonzero((signs[:-1] * signs[1:] < 0) & among[:-1])
+        above = level(response) > 0
+        found = np.flatnonzero((above[:-1] != above[1:]) & among[:-1] & on_circle)
         # A long dead time crosses hundreds of times. Those nearest to -1 decide.
         found = found[np.argsort(abs(np.log(abs(response[found]))))[:12]]
-        return np.array(
-            [brentq(lambda w: level(at(w)), *angles[i : i + 2], xtol=1e-300) for i in found]
-        )
+        return np.array([root(level, angles[i], angles[i + 1]) for i in found])
 
     # At the highest frequency every response is real, so its sign there is only rounding.
     behind = (response.real < 0) & (np.arange(len(angles)) < len(angles) - 2)

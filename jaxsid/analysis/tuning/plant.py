@@ -4,7 +4,7 @@ import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Bool, Complex
 from scipy.special import ndtri
 
 from jaxsid.analysis.linearisation import Linearisation, _about
@@ -29,12 +29,12 @@ class Plant(NamedTuple):
     a controller has it one sample on. That delay is included.
     """
 
-    logs: Complex[np.ndarray, " points"]
-    response: Complex[np.ndarray, "points outputs inputs"]
-    spread: Complex[np.ndarray, "directions points outputs inputs"]
-    unknown: Bool[np.ndarray, "points outputs inputs"]
-    late: Bool[np.ndarray, " outputs"]
-    unstable: Complex[np.ndarray, " poles"]
+    logs: Complex[Any, " points"]
+    response: Complex[Any, "points outputs inputs"]
+    spread: Complex[Any, "directions points outputs inputs"]
+    unknown: Bool[Any, "points outputs inputs"]
+    late: Bool[Any, " outputs"]
+    unstable: Complex[Any, " poles"]
     transfer: Transfer
     tick: float
 
@@ -75,7 +75,7 @@ class Plant(NamedTuple):
             transfer=lambda logs: self.transfer(logs)[own],
         )
 
-    def unstable_in_response(self) -> Complex[np.ndarray, " poles"]:
+    def unstable_in_response(self) -> Complex[Any, " poles"]:
         """Those of the model's unstable poles that these paths have."""
         logs = np.log(self.unstable.astype(complex))
         near, far = (abs(self.transfer(logs + step * logs.real)) for step in (1e-4, 1e-2))
@@ -85,15 +85,15 @@ class Plant(NamedTuple):
 class Uncertain(NamedTuple):
     """One path or loop on the contour, with its `spread` as a share of its `response`."""
 
-    response: Complex[np.ndarray, " points"]
-    spread: Complex[np.ndarray, "directions points"]
-    unknown: Bool[np.ndarray, " points"]
+    response: Complex[Any, " points"]
+    spread: Complex[Any, "directions points"]
+    unknown: Bool[Any, " points"]
 
     @staticmethod
-    def of(response: np.ndarray, spread: np.ndarray, unknown: np.ndarray) -> "Uncertain":
+    def of(response: np.ndarray, spread: np.ndarray, unknown: Any) -> "Uncertain":
         return Uncertain(response, spread / np.where(response == 0, 1, response), unknown)
 
-    def rim(self) -> Complex[np.ndarray, "variants points"]:
+    def rim(self) -> Complex[Any, "variants points"]:
         """Responses on the edge of the ellipse of magnitudes and phases, at each point."""
         parts = np.array([self.spread.real, self.spread.imag])
         variances, axes = np.linalg.eigh(np.einsum("idp,jdp->pij", parts, parts))
@@ -121,22 +121,27 @@ class Uncertain(NamedTuple):
         return np.inf if self.unknown[0] else _ERRORS * np.linalg.norm(self.spread[:, 0].real)
 
 
-def is_stable(difference: Complex[np.ndarray, " points"], unstable: int) -> bool:
+def is_stable(difference: Complex[Any, " points"], unstable: int) -> bool:
     """Nyquist's test, from det(I + L) on the contour and the plant's count of unstable poles."""
     phase = np.unwrap(np.angle(difference))
     return round((phase[-1] - phase[0]) / np.pi) == unstable
 
 
-def _contour(point: Linearisation) -> Complex[np.ndarray, " points"]:
+def _contour(point: Linearisation) -> Complex[Any, " points"]:
     poles = point.poles[~integrating(point.poles)]
     lowest = min(abs(poles - 1).min(initial=1), 1 / (1 + len(point.A))) / 1000
     slow = np.geomspace(lowest, np.pi, int(_PER_DECADE * np.log10(np.pi / lowest)))
     # A dead time turns the phase by at most one radian per radian for each of its states.
     count = _PER_STATE * (1 + len(point.A) // len(point.u))
     even = np.linspace(0, np.pi, count)
-    widths: Float[np.ndarray, " poles"] = abs(1 - abs(poles)) + marginal()
-    ringing = (poles.imag > 0) & (widths < 0.3 * np.angle(poles))
-    offsets = np.sinh(np.linspace(-4, 4, 40))
-    peaks = np.angle(poles[ringing])[:, None] + np.outer(widths[ringing], offsets)
-    angles = np.unique(np.clip(np.r_[slow, even, peaks.ravel()], lowest, np.pi))
-    return np.r_[lowest * np.exp(0.5j * np.pi * np.arange(ARC) / ARC), 1j * angles]
+    peaks, rim = [], []
+    for pole in poles[np.imag(poles) > 0]:
+        angle, width = np.angle(pole), abs(1 - abs(pole)) + marginal()
+        if width < 0.3 * angle:
+            farthest = np.arcsinh(max(0.3 * angle / width, 20))
+            peaks += list(angle + width * np.sinh(np.arange(-farthest, farthest, 0.2)))
+            rim += [angle] * bool(width < 2 * marginal())
+    angles = np.unique(np.clip(np.r_[slow, even, peaks], lowest, np.pi))
+    # An undamped pole is passed on the outside, as an integrator's is.
+    outside = 3 * marginal() * (abs(angles[:, None] - rim) < 1e3 * marginal()).any(axis=1)
+    return np.r_[lowest * np.exp(0.5j * np.pi * np.arange(ARC) / ARC), outside + 1j * angles]

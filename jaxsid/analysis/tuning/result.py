@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -144,7 +144,7 @@ class Tuning:
         margins, index = loop.margins, self._index(loop.output)
         output, source = self.wiring.outputs[index], self.wiring.inputs[index]
 
-        def amount(value: float, name: str) -> str:
+        def amount(value: Any, name: str) -> str:
             return f"{value:.3g} {self._unit(name)}".rstrip()
 
         def settles(response: Response) -> str:

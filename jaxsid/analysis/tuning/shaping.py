@@ -4,7 +4,7 @@ For given times, the gains that put one frequency inside a circle are an interva
 roots of a quadratic. So only the two times are searched for, and the gain is exact.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -66,7 +66,7 @@ def shaped(
 
 
 def _allowed_gains(
-    loops: Complex[np.ndarray, "variants points"],
+    loops: Complex[Any, "variants points"],
     peaks: Float[np.ndarray, " variants"],
     ceiling: float,
 ) -> list[tuple[float, float]]:
