@@ -61,7 +61,7 @@ class ContinuousLinearisation(Linearisation):
         pivot = omega.max()
 
         def transfer(logs: np.ndarray) -> np.ndarray:
-            return self.frequency_response(pivot * np.tan(logs.imag / 2))
+            return self.frequency_response(pivot * np.tan(np.imag(logs) / 2))
 
         poles = (pivot + self.poles) / (pivot - self.poles)
         return unwrapped_phase(transfer, poles, 2 * np.arctan(omega / pivot))

@@ -37,7 +37,8 @@ from jaxsid.model.base import AbstractModel
 from jaxsid.model.covariance import deviations, standard_errors
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.single import Model
-from jaxsid.records.data import Channels, Data, find_channels
+from jaxsid.records.channels import Channels, find_channels
+from jaxsid.records.data import Data
 
 # Past this many states, most are stored samples, and a sparse product is the quicker.
 _MOST_DENSE = 200

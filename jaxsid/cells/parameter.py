@@ -82,10 +82,10 @@ def mapped(parameter: Parameter) -> Float[np.ndarray, "6 entries"]:
     """For each entry of a checked one: `physical`'s five numbers, and its prior's raw precision."""
     columns = parameter.value, parameter.lower, parameter.upper, parameter.prior
     rows = zip(*(each.ravel().tolist() for each in columns), strict=True)
-    return np.array([_mapped(*row, parameter.fixed) for row in rows]).T
+    return np.array([_mapped(parameter.fixed, *row) for row in rows]).T
 
 
-def _mapped(value: float, lower: float, upper: float, prior: float, fixed: bool) -> list[float]:
+def _mapped(fixed: bool, value: float, lower: float, upper: float, prior: float) -> list[float]:
     if fixed:
         return [value, 0, 0, 0, 0, 0]
     margin = _INSIDE * (upper - lower if upper - lower < math.inf else abs(value) or 1)

@@ -40,7 +40,7 @@ def local(cell: ODE, points: Float[np.ndarray, "points states+inputs"] | None = 
 
 
 @kernel
-def _local(cell: ODE, points: Array) -> tuple[Array, Array]:
+def _local(cell: ODE, points: Array) -> tuple[Any, Any]:
     def both(flat: Array) -> Array:
         x, u, raw = jnp.split(flat, [cell.hidden_size, points.shape[1]])
         own = replace(cell, raw=raw)
@@ -137,4 +137,4 @@ def fixed_steps(cell: ODE) -> int:
 
 @kernel
 def _advanced(cell: ODE, hidden: Any, x: Any) -> Array:
-    return jax.vmap(lambda *row: cell.react(*row, jnp.zeros_like)[1])(hidden, x)
+    return jax.vmap(lambda h, x: cell.react(h, x, jnp.zeros_like)[1])(hidden, x)

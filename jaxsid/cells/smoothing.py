@@ -29,8 +29,12 @@ def likeliest_run(
     present, size = ~jnp.isnan(y), len(mean)
     y = jnp.where(present, y, 0)
 
+    def sample(hidden: Hidden, x: Array) -> tuple[Hidden, Array]:
+        made, following = cell.react(hidden, x, jnp.zeros_like)
+        return following, made
+
     def run(first: Hidden) -> Array:
-        last, made = jax.lax.scan(lambda h, x: cell.react(h, x, jnp.zeros_like)[::-1], first, x)
+        last, made = jax.lax.scan(sample, first, x)
         counts = present & ~((made - y) * side > 0)
         return jnp.append(last, jnp.where(counts, made - y, 0) / jnp.sqrt(noise)[None, :])
 

@@ -67,7 +67,7 @@ def assignments(text: str, option: str) -> dict[str, str]:
 def operating_point(saved: object, at: str | None) -> dict[str, dict[str, str]]:
     """The `u` and `y` that `--at` stands for."""
     from jaxsid.model.ensemble import as_model
-    from jaxsid.records.data import find_channels
+    from jaxsid.records.channels import find_channels
 
     model, given = as_model(saved), {} if at is None else assignments(at, "--at")
     names, point = model.inputs + model.outputs, {"u": {}, "y": {}}

@@ -11,7 +11,7 @@ from jaxsid.core.errors import InputError, check_count, require
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.quantities import ProcessPath
 from jaxsid.model.single import Model
-from jaxsid.records.data import Channels
+from jaxsid.records.channels import Channels
 
 
 def to_control(system: Any, continuous: bool = False, pade: int = 4) -> Any:

@@ -15,7 +15,7 @@ from jaxsid.core.precision import array_module, kernel, to_numpy
 from jaxsid.core.tables import Table
 from jaxsid.model.info import Info
 from jaxsid.model.packing import unpacked
-from jaxsid.records.data import Channels
+from jaxsid.records.channels import Channels
 
 
 class AbstractModel(abc.ABC):

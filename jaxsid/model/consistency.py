@@ -21,7 +21,7 @@ from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import check_horizon
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.records.data import Channels
+from jaxsid.records.channels import Channels
 from jaxsid.records.lags import Regressors, Taps
 
 

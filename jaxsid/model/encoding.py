@@ -30,7 +30,7 @@ from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.model.stored_ode import StoredODE
-from jaxsid.records.data import Channels
+from jaxsid.records.channels import Channels
 from jaxsid.records.lags import Lags, Regressors, Taps
 
 # Booleans, integers, floats and complex numbers, all little-endian.

@@ -14,7 +14,8 @@ from jax.core import eval_context
 from jaxsid.core.precision import array_module, bucket
 from jaxsid.model.packing import pack, unpacked
 from jaxsid.model.scaling import channel_values
-from jaxsid.records.data import Channels, Data
+from jaxsid.records.channels import Channels
+from jaxsid.records.data import Data
 from jaxsid.records.fingerprint import fingerprint
 
 # Room for an error table and a history, so that fits of one structure have leaves of one shape.

@@ -13,7 +13,8 @@ from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.prediction import resolve_warmup, run_records
 from jaxsid.model.rollout import Horizon, horizon_name
-from jaxsid.records.data import Channels, Data, with_channels
+from jaxsid.records.channels import Channels
+from jaxsid.records.data import Data, with_channels
 
 _SCREENFUL = 30
 

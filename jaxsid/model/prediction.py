@@ -216,7 +216,8 @@ def _with_time_steps(
         raise InputError(
             f"a model of family {model.family} runs at its sample time, so it takes no time"
         )
-    xp, usual = array_module(past, u, time), getattr(history, "sample_time", 0) or model.sample_time
+    xp = array_module(past, u, time)
+    usual = getattr(history, "sample_time", None) or model.sample_time or 1.0
     time = usual * np.arange(1, len(u) + 1) if time is None else as_times(time, [len(u)])[0]
     if array_module(time) is np and time[0] <= 0:
         raise InputError("time counts from the history's last sample, so it must begin above 0")

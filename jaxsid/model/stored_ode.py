@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxsid.cells.equation import Equation, Layout, first_states, parted
 from jaxsid.cells.ode import ODE
@@ -85,7 +85,7 @@ def _differences(found: np.ndarray, stored: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _applied(equation: Equation, points: Any) -> Array:
+def _applied(equation: Equation, points: Any) -> Any:
     states, inputs, _ = equation.sizes
     columns = jax.numpy.split(points, [states, states + inputs], axis=1)
     return jax.vmap(lambda x, u, values: equation(x, u, parted(values, equation.layout)))(*columns)

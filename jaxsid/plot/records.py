@@ -15,7 +15,8 @@ from jaxsid.model.rollout import Horizon, horizon_name
 from jaxsid.plot.axes import FAULT, GUIDE, MEASURED, MODEL, WARNING, grid, label, legend_above
 from jaxsid.plot.clock import edges, places, show_clock
 from jaxsid.records.arrays import is_record_list
-from jaxsid.records.data import Channels, Data, check_data
+from jaxsid.records.channels import Channels
+from jaxsid.records.data import Data, check_data
 
 # A longer record is drawn as the extremes of this many bins, which is about one to a pixel.
 _BINS = 800

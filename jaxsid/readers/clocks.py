@@ -23,7 +23,7 @@ from jaxsid.readers.table import (
 )
 from jaxsid.readers.tokens import SECONDS_IN
 from jaxsid.readers.values import holds_numbers, numbers
-from jaxsid.records.data import name_key
+from jaxsid.records.channels import name_key
 
 _UNITS = "|".join(SECONDS_IN)
 _TIME = re.compile(

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxsid.core.errors import InputError
 from jaxsid.records import resampling
-from jaxsid.records.data import Channels, Data
+from jaxsid.records.channels import Channels
+from jaxsid.records.data import Data
 
 Columns = str | int | Sequence[str | int]
 

@@ -13,7 +13,7 @@ from jaxsid.core.errors import DataWarning, InputError, listing
 from jaxsid.readers import clocks, quality, roles
 from jaxsid.readers.table import Clock, Column, Table, first_values, is_text, texts, warn, without
 from jaxsid.readers.values import holds_numbers, holds_states
-from jaxsid.records.data import name_key
+from jaxsid.records.channels import name_key
 
 _TAG = re.compile(
     r"(tag|point|item|sensor|signal|channel|variable|var|parameter|metric|measurement|field|entity"

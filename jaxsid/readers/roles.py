@@ -13,7 +13,7 @@ from jaxsid.readers import clocks, quality
 from jaxsid.readers.table import Column, Table, is_unnamed, warn, without
 from jaxsid.readers.tokens import is_status, split_unit
 from jaxsid.readers.values import holds_numbers, holds_states
-from jaxsid.records.data import Channels, find_channels, name_key
+from jaxsid.records.channels import Channels, find_channels, name_key
 
 Picks = Sequence[str | int]
 _INPUT = re.compile(r"(u|inputs?)[ _]?\d*")

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.core.errors import InputError, listing
+from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module
 from jaxsid.records.arrays import as_records, check_records, column_names, is_record_list
+from jaxsid.records.channels import Channels, checked_names, find_channels, listed_names, name_key
 from jaxsid.records.times import SAMPLE_TIME_TOLERANCE, TIME_STEP, UNEVEN, as_times, common_step
 
 
@@ -31,44 +32,6 @@ class Starts(NamedTuple):
     times: tuple[float, ...]
     kind: Literal["elapsed", "wall", "universal"] = "elapsed"
     unit: str = ""
-
-
-@dataclass(frozen=True)
-class Channels:
-    """What the columns mean. `named` is false when the names were made up for bare arrays.
-
-    A model's are `continuous` if it takes samples at any times.
-    """
-
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    units: Mapping[str, str] = field(default_factory=dict, hash=False)
-    sample_time: float | None = None
-    named: bool = True
-    continuous: bool = field(default=False, compare=False)
-
-    def label(self, name: str) -> str:
-        """The name with its unit, for an axis or a table heading."""
-        return f"{name} [{self.units[name]}]" if self.units.get(name) else name
-
-
-def name_key(name: str) -> str:
-    """The form in which channel names are compared: letter case and stray spaces do not count."""
-    return " ".join(name.split()).casefold()
-
-
-def find_channels(wanted: Sequence[str], present: Sequence[str], kind: str) -> list[int]:
-    """The position in `present` of each wanted name. An exact match wins over a loose one."""
-    positions = []
-    for name in wanted:
-        exact = [i for i, other in enumerate(present) if other == name]
-        matches = exact or [i for i, o in enumerate(present) if name_key(o) == name_key(name)]
-        if len(matches) != 1:
-            problem = "more than one" if matches else "no"
-            found = listing(present, near=name)
-            raise InputError(f"there is {problem} {kind} named {name!r}; found {found}")
-        positions += matches
-    return positions
 
 
 @jax.tree_util.register_pytree_node_class
@@ -112,10 +75,10 @@ class Data:
                 self.starts = Starts(tuple(float(own[0]) for own in times))
         self.records = tuple(Record(*pair) for pair in zip(us, ys, strict=True))
         self.channels = Channels(
-            _names(
+            checked_names(
                 inputs if inputs is not None else column_names(u), us[0].shape[1], "u", "inputs"
             ),
-            _names(
+            checked_names(
                 outputs if outputs is not None else column_names(y), ys[0].shape[1], "y", "outputs"
             ),
             dict(units or {}),
@@ -282,8 +245,8 @@ class Data:
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
     ) -> "Data":
         """Only the named channels, in that order."""
-        us = find_channels(_listed(inputs, self.inputs), self.inputs, "input")
-        ys = find_channels(_listed(outputs, self.outputs), self.outputs, "output")
+        us = find_channels(listed_names(inputs, self.inputs), self.inputs, "input")
+        ys = find_channels(listed_names(outputs, self.outputs), self.outputs, "output")
         if not ys:
             raise InputError("at least one output is needed")
         if us == list(range(len(self.inputs))) and ys == list(range(len(self.outputs))):
@@ -372,15 +335,3 @@ def interpolated(data: Data) -> Data:
         return filled
 
     return data.with_records([Record(*map(bridged, record)) for record in data.records])
-
-
-def _listed(names: Sequence[str] | None, default: Sequence[str]) -> Sequence[str]:
-    return default if names is None else [names] if isinstance(names, str) else names
-
-
-def _names(names: Sequence[str] | None, count: int, stem: str, kind: str) -> tuple[str, ...]:
-    made_up = [stem] if count == 1 else [f"{stem}{i + 1}" for i in range(count)]
-    chosen = tuple(map(str, _listed(names, made_up)))
-    if len(chosen) != count:
-        raise InputError(f"{len(chosen)} names were given for {count} {kind}")
-    return chosen

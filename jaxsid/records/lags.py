@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
-from jaxsid.records.data import Channels
+from jaxsid.records.channels import Channels
 
 
 class Taps(NamedTuple):

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxsid.records.data import Channels, Data
+from jaxsid.records.channels import Channels
+from jaxsid.records.data import Data
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from jaxsid.core.errors import DataWarning, InputError
 from jaxsid.readers.reading import read
-from jaxsid.records.data import Channels, Data
+from jaxsid.records.channels import Channels
+from jaxsid.records.data import Data
 
 pytestmark = pytest.mark.filterwarnings("error")
 

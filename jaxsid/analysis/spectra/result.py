@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from jaxsid.core.tables import Table
-from jaxsid.records.data import Channels, Data
+from jaxsid.records.channels import Channels
+from jaxsid.records.data import Data
 
 _PRINTED = 12
 

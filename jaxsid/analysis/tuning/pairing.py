@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
 from jaxsid.core.errors import InputError
-from jaxsid.records.data import Channels, find_channels
+from jaxsid.records.channels import Channels, find_channels
 
 Pairs = tuple[Int[np.ndarray, " loops"], Int[np.ndarray, " loops"]]
 _RULED_OUT = 1e3

@@ -15,7 +15,7 @@ from jaxsid.analysis.tuning.settings import Ideal, Parallel, Series
 from jaxsid.analysis.tuning.simulation import Response, Wiring, simulated
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.tables import Table
-from jaxsid.records.data import find_channels
+from jaxsid.records.channels import find_channels
 
 # The usual step, as a share of its channel's training range.
 STEP = 0.05

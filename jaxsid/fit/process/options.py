@@ -9,7 +9,8 @@ import numpy as np
 from jaxsid.core.errors import InputError
 from jaxsid.core.limits import LIMITS
 from jaxsid.model.scaling import Scaling
-from jaxsid.records.data import Data, find_channels
+from jaxsid.records.channels import find_channels
+from jaxsid.records.data import Data
 from jaxsid.solvers.process.forms import EQUAL_LAGS, FORMS, LONGEST_DELAY, Rules
 
 OPTIONS = ("order", "underdamped", "integrator", "zero", "gain", "dead_time")
