@@ -164,7 +164,8 @@ def _announce(data: Any) -> None:
     for kind, names in (("Inputs", data.inputs), ("Outputs", data.outputs)):
         terminal.note(f"{kind}: {', '.join(map(data.channels.label, names)) or 'none'}")
     records = f"{len(data.records)} record{'s' * (len(data.records) > 1)}"
-    timing = f", sample time {data.sample_time:g}" if data.sample_time else ""
+    unit = data.starts.unit if data.starts else ""
+    timing = f", sample time {data.sample_time:g} {unit}".rstrip() if data.sample_time else ""
     terminal.note(f"{len(data)} samples in {records}{timing}; {data.missing} missing")
 
 

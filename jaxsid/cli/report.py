@@ -50,3 +50,6 @@ def report(
 def write_page(model: Any, data: Any, path: Path, **options: Any) -> None:
     verdict = jaxsid.write_report(model, data, path, **options)
     terminal.note(f"Wrote {path}. {verdict.headline}")
+    for check in verdict.checks:
+        if check.grade in ("poor", "fair"):
+            terminal.note(f"  {check.topic} ({check.grade}): {check.text}")

@@ -75,8 +75,12 @@ def _excitation(review: Review) -> Check | None:
         )
         return Check("Excitation", "poor", text, "These records cannot show the plant.")
     if poor := [name for name, found in diagnosis.excitation.items() if found.poor]:
-        text = f"{some(poor)}: a single step, ramp or sine says little of any other input."
-        return Check("Excitation", "fair", text, "These records try the model on too little.")
+        text = (
+            f"In these records, {some(poor)} {'each make' if poor[1:] else 'makes'} only a single "
+            "step, ramp or sine. Judge the model on a stretch with several moves, up and down."
+        )
+        headline = "These records hold too few input moves to test the model fully."
+        return Check("Excitation", "fair", text, headline)
     return None
 
 
@@ -180,7 +184,10 @@ def _linear(review: Review) -> Check | None:
     index = int(np.argmin(np.where(rival.wins, 0, 1) + ratios / (1 + ratios)))
     name = model.outputs[index]
     theirs, ours = (quantity(own[index], model.channels, name) for own in rival[1:3])
-    text = f"One fitted to these rows misses {name} by {theirs}, against this model's {ours}"
+    text = (
+        f"For comparison, a linear model was fitted to these very rows. It misses {name} by "
+        f"{theirs}, against this model's {ours}"
+    )
     if any(rival.wins):
         headline = "A linear model does clearly better."
         return Check("Linear model", "fair", f"{text}, and that is not luck.", headline)
@@ -189,7 +196,8 @@ def _linear(review: Review) -> Check | None:
     if any(rival.loses):
         better = some([y for y, won in zip(model.outputs, rival.loses, strict=True) if won])
         return Check("Linear model", "good", f"{text}. This one knows more of {better}.")
-    return Check("Linear model", "good", f"{text}. Any difference may be luck or drift.")
+    text += ". Allowing for luck and drift, neither is clearly better."
+    return Check("Linear model", "good", text)
 
 
 def _floor(review: Review) -> Check | None:
@@ -245,7 +253,8 @@ def _pattern(review: Review) -> Check:
 
 
 def _intervals(review: Review) -> Check | None:
-    share, headline = review.coverage, "The model fits, but its intervals cannot be trusted."
+    share = review.coverage
+    headline = "The model fits, but the intervals around its predictions do not hold here."
     if share is None:
         return None
     if np.isnan(share):
@@ -253,7 +262,11 @@ def _intervals(review: Review) -> Check | None:
         return Check("Intervals", "fair", text, headline)
     text = f"Its {LEVEL:.0%} intervals hold {share:.0%} of the measurements."
     if share < LEVEL - 0.1:
-        return Check("Intervals", "fair", f"{text} They are too narrow here.", headline)
+        text += (
+            " They are too narrow here, as a spell of drift can make them. This concerns the "
+            "predictions, and not the intervals of gains or lags."
+        )
+        return Check("Intervals", "fair", text, headline)
     return Check("Intervals", "good", text)
 
 

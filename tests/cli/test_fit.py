@@ -76,6 +76,12 @@ def test_a_fit_ends_with_its_conclusion_and_a_command_that_works(cli, plant, sea
     assert len(jaxsid.load("plant-2.jaxsid")) == 2
 
 
+def test_the_sample_time_has_its_unit_if_the_log_gives_one(cli, searches):
+    rows = [f"{500 * t},{t % 3},{t % 7}" for t in range(30)]
+    Path("log.csv").write_text("\n".join(["time [ms],u,y", *rows]))
+    assert "sample time 0.5 s;" in cli("fit", "log.csv").err
+
+
 def test_every_option_reaches_the_search(cli, searches):
     rows = [f"{t / 2};{t % 3},5;{t % 5};{'n/a' if t == 4 else t % 7}" for t in range(30)]
     for name in ("a.csv", "b.csv", "held.csv"):

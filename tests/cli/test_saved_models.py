@@ -99,6 +99,12 @@ def test_report_writes_a_page(cli, plant):
     assert "Model of y" in Path("page.html").read_text(encoding="utf-8")
 
 
+def test_report_prints_only_the_checks_that_count_against_the_model(cli, plant):
+    printed = cli("report", plant.model, plant.log, "--member", 0, "--out", "page.html").err
+    assert "Rows (fair): The model was fitted to these same rows" in printed
+    assert "(good)" not in printed and "(note)" not in printed
+
+
 def test_export_writes_c_and_casadi(cli, plant):
     pytest.importorskip("casadi")
     assert "plant.h" in cli("export", plant.model, "--to", "c", "--out", "plant.c").err
