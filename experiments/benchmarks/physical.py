@@ -4,8 +4,8 @@
 
 PYTHON is that of an environment with jax-sysid, which pins an old JAX. All start from the same
 guesses, each off by a factor of three, and fit the initial state too. The peers get logarithms and
-scaled states. SciPy integrates each stretch of constant input at once. jax-sysid takes Heun steps
-of half a sample, and has no method here for the stiff plant. The loss is the mean squared error
+scaled states. SciPy integrates each stretch of constant input at once. jax-sysid takes midpoint
+steps of half a sample, and is not run on the stiff plant. The loss is the mean squared error
 over the noise's variance, from one accurate integrator for all.
 """
 
@@ -40,7 +40,7 @@ jaxsid.train(plant.start(data, plant.guesses(0)), data)
 PEER = """
 import json, sys, time
 from typing import Any
-import jax.numpy as jnp, numpy as np
+import diffrax, jax.numpy as jnp, numpy as np
 from jax_sysid.models import CTModel
 {source}
 u, y, step, guesses, state, noise = json.load(sys.stdin)
@@ -52,8 +52,9 @@ for _ in range(2):
     model.init(params=[np.zeros(len(guesses))])
     model.loss(rho_x0=0.0, rho_th=0.0)
     model.optimization(adam_epochs=0, lbfgs_epochs=200, iprint=-1, lbfgs_tol=1e-8)
-    model.integration_options(dt0=0.5, max_steps=2 * len(y))
-    model.fit(y - state[0], u, np.arange(float(len(y))))
+    model.integration_options(ode_solver=diffrax.Midpoint(), dt0=0.5, max_steps=2 * len(y))
+    # Its hold takes each input from the next row.
+    model.fit(y - state[0], np.vstack([u[:1], u[:-1]]), np.arange(float(len(y))))
     seconds = time.perf_counter() - start
 found = {{n: float(v) for n, v in values(model.params[0]).items()}}
 print("\\n", json.dumps([seconds, found, (state + np.ravel(model.x0)).tolist()]))

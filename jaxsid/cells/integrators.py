@@ -56,6 +56,9 @@ _COUPLINGS = (
 _TAYLOR_ORDER, _TAYLOR_NORM, _MOST_HALVINGS = 8, 1 / 8, 60
 # A step this short a part of the sample meets no tolerance that a longer one could.
 _SHORTEST = 1e-14
+# A state that chatters about a jump, as with dry friction, needs ten times the steps for each digit.
+# So past this many in a sample, a finer tolerance eases back to the usual one.
+USUAL_TOLERANCE, _MANY_STEPS = 1e-5, 128
 
 
 def adaptive(
@@ -79,7 +82,8 @@ def adaptive(
         length = left / jnp.ceil(left / jnp.minimum(length, longest))
         new, error = attempt(field, z, length)
         shares = (abs(error) / (1 + abs(z))).reshape(len(z), -1)[:, 0]
-        excess = jax.lax.stop_gradient(shares.sum() / tolerance)
+        eased = jnp.minimum(tolerance * (count / _MANY_STEPS) ** 4, USUAL_TOLERANCE)
+        excess = jax.lax.stop_gradient(shares.sum() / jnp.maximum(tolerance, eased))
         good = excess <= 1
         # Square roots are quicker than a power, and near enough for both orders.
         change = jnp.clip(0.85 * jax.lax.rsqrt(jnp.sqrt(excess + 1e-8)), 0.1, order)

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -130,6 +131,16 @@ def test_a_stiff_plant_is_integrated_accurately_at_any_instants():
     pieces = Pieces.of(data.aligned_to(model.channels), 0)
     errors = pieces.run(model.with_time_step(), np.array([REACTOR.state])).errors
     assert abs(errors).max() < 1e-4
+
+
+def test_dry_friction_sticks_at_any_tolerance():
+    from jaxsid.cells.integrators import adaptive
+
+    with jax.enable_x64():
+        speed = adaptive(
+            lambda v: 0.002 - 0.01 * jnp.sign(v), jnp.array([0.001]), "explicit", 1e-10, 1.0, 2048
+        )
+        assert abs(speed) < 1e-4
 
 
 def test_multiple_shooting_fits_a_ringing_plant_and_an_unstable_one():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxsid.cells.equation import Equation, first_states
+from jaxsid.cells.integrators import USUAL_TOLERANCE
 from jaxsid.cells.ode import ODE, LearnedRates, Scales, StateStatistics
 from jaxsid.cells.parameter import checked, mapped
 from jaxsid.cells.probing import PROBES, local, with_method
@@ -24,7 +25,7 @@ from jaxsid.model.time_step import input_taps
 from jaxsid.model.warmup import SETTLING_ROWS
 from jaxsid.records.data import Data, check_data
 
-_TOLERANCE, _FIRST_NOISE = 1e-5, 1e-3
+_FIRST_NOISE = 1e-3
 # The guess's run shows the states' sizes for as long as its errors are within this many spreads.
 _ASTRAY = 10
 
@@ -83,7 +84,7 @@ def ode(
         StateStatistics(
             np.zeros(size), np.eye(size), np.full(outputs, _FIRST_NOISE), np.zeros((size, outputs))
         ),
-        Integration(*map(np.array, (sample_time, sample_time, _TOLERANCE))),
+        Integration(*map(np.array, (sample_time, sample_time, USUAL_TOLERANCE))),
         np.hstack([np.tile(guess, (PROBES, 1)), u]),
         *equations,
         fixed=tuple(own.fixed for own in entries),
