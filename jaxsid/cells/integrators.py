@@ -56,7 +56,7 @@ _COUPLINGS = (
 _TAYLOR_ORDER, _TAYLOR_NORM, _MOST_HALVINGS = 8, 1 / 8, 60
 # A step this short a part of the sample meets no tolerance that a longer one could.
 _SHORTEST = 1e-14
-# A state that chatters about a jump, as with dry friction, needs ten times the steps for each digit.
+# A state that chatters about a jump, as in dry friction, needs ten times the steps for each digit.
 # So past this many in a sample, a finer tolerance eases back to the usual one.
 USUAL_TOLERANCE, _MANY_STEPS = 1e-5, 128
 

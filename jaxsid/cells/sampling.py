@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from jaxsid.cells import integrators
 from jaxsid.cells.equation import Equation
 from jaxsid.cells.integrators import Method, times, with_jacobian
+from jaxsid.core.precision import platform
 
 # The most steps in a sample of the usual length. An integration that needs more gives NaN.
 MOST_STEPS = 2048
@@ -90,15 +92,20 @@ def integrated(rates: Equation, method: Method, steps: int | None, sample: Sampl
         return z + times(mean(given) if steps else _reversible(mean, given), sample.field(rates, z))
     if steps:
         return integrators.fixed(lambda z: _tamed(sample.field(rates, z)), z, method, steps)
+    if method == "stiff" and platform() == "cpu":
+        # A few rows take many steps, and in one batch all the rows would take as many.
+        return _reversible(checked, (sample, z), each=sequential_vmap)
     quicker = method == "explicit" and sample.learned is not None
     return _reversible(checked, (sample, z), variational if quicker else None)
 
 
-def _reversible(function: Callable[[Any], Array], tree: Any, linearised: Any = None) -> Array:
+def _reversible(
+    function: Callable[[Any], Array], tree: Any, linearised: Any = None, each: Any = None
+) -> Array:
     """`function(tree)`, which has a loop of unknown length, fit for `grad`.
 
     Such a loop has only forward derivatives. Its Jacobian, once formed, can be used both ways.
-    `linearised(rebuild, point)` may give the value and that Jacobian.
+    `linearised(rebuild, point)` may give the value and that Jacobian, and `each` wraps them.
     """
     leaves, layout = jax.tree.flatten(tree)
     wrapped = jax.custom_jvp(lambda *arrays: function(jax.tree.unflatten(layout, arrays)))
@@ -120,7 +127,7 @@ def _reversible(function: Callable[[Any], Array], tree: Any, linearised: Any = N
             value, jacobian = (linearised or forward)(rebuild, point)
             return jnp.concatenate([jacobian, value[..., None]], axis=-1)
 
-        found = _reversible(both, arrays)
+        found = _reversible(each(both) if each else both, arrays)
         tangent, slopes = jnp.concatenate([tangents[i].ravel() for i in moving]), found[..., :-1]
         return found[..., -1], (slopes * jnp.broadcast_to(tangent, slopes.shape)).sum(-1)
 
