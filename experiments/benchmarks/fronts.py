@@ -141,11 +141,9 @@ def row(case: Case, folder: Path | None) -> tuple[Any, ...]:
     for wide in (False, True):
         with jax.enable_x64(wide):
             ours = case.distances(map(case.ours, range(SEEDS)))
-        cells.append(
-            f"{np.median(ours):#.3g}{'*' * bool(mannwhitneyu(ours, theirs).pvalue < 0.05)}"
-        )
+        cells.append(f"{np.median(ours):.3g}{'*' * bool(mannwhitneyu(ours, theirs).pvalue < 0.05)}")
     names = case.name.upper(), case.objectives, f"NSGA-{case.algorithm}"
-    return *names, f"{np.median(theirs):#.3g}", *cells
+    return *names, f"{np.median(theirs):.3g}", *cells
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxsid.core.errors import InputError
+from jaxsid.core.parallel import in_threads
 from jaxsid.fit.rbf.greedy import cell_at
 from jaxsid.fit.rbf.search import Population
 from jaxsid.fit.scope import Scope
@@ -45,17 +46,17 @@ def evolved_members(
     frame: Model, found: Population, cells: Any, refits: Any, scope: Scope, fold: Fold
 ) -> list[Member]:
     """Those of the stacked `cells` on the front. All run, so that no shape depends on it."""
-    errors = stack_errors(frame, cells, fold.judged, scope)
-    scores, gains = overall_each(errors), np.zeros(len(errors), bool)
-    if refits is not None:
-        gains = no_worse(scores, overall_each(stack_errors(frame, refits, fold.judged, scope)))
+    run = functools.partial(stack_errors, frame, data=fold.judged, scope=scope)
+    errors, *again = in_threads(run, [cells] if refits is None else [cells, refits])
+    scores = overall_each(errors)
+    gains = no_worse(scores, overall_each(*again)) if again else np.zeros(len(scores), bool)
     # A copy, since the user may change validation records before intervals are asked for.
     held_out = jax.tree.map(np.copy, fold.held_out)
 
     @functools.cache
     def runs() -> list[np.ndarray]:
         both = (stack_errors(frame, cells, held_out, scope, h) * scope.spread for h in (1, "free"))
-        return [np.stack([run, np.zeros_like(run)], axis=1)[..., None, :] for run in both]
+        return [np.stack([own, np.zeros_like(own)], axis=1)[..., None, :] for own in both]
 
     def member(i: int) -> Member:
         judged = refitted = frame.replaced(cell=cell_at(cells, i))
@@ -63,7 +64,7 @@ def evolved_members(
             refitted = frame.replaced(cell=cell_at(refits, i))
 
         def table() -> dict[str, Any]:
-            return error_table(*(run[i] for run in runs()))
+            return error_table(*(own[i] for own in runs()))
 
         return Member(judged, refitted, found.objectives[i], errors[i], scores[i], table)
 

@@ -38,7 +38,7 @@ def stack_errors(
             else:
                 state = frame.window(frame.scaling.scale_u(u), frame.scaling.scale_y(y))
                 states = _repeated(state, len(cells.bias), axis=0)
-            slots = _repeated(states, 1 if free else horizon, axis=1)
+            slots = _repeated(states, 1 if free else int(horizon), axis=1)
             for row in range(begin, end, _BLOCK_ROWS):
                 u, y = (signal[row : min(row + _BLOCK_ROWS, end)] for signal in record)
                 seen = pad_axis(y * np.nan if free else y, _BLOCK_ROWS)

@@ -21,7 +21,7 @@ class Compact(Cell):
     @staticmethod
     def stack_of(cells: RBF) -> "Compact":
         scale = 0.5**0.5 / cells.widths[:, 0]
-        affine = np.concatenate([cells.bias[..., None], cells.linear], axis=2)
+        affine = np.concatenate([cells.bias[..., None], np.asarray(cells.linear)], axis=2)
         by_axis = np.moveaxis(cells.centres * scale[:, None], 2, 0).copy()
         return Compact(tuple(by_axis), scale, cells.weights, affine)
 
