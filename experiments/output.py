@@ -31,7 +31,13 @@ def panels(title: str, rows: int = 1, columns: int = 1, height: float = 2.6, **s
 def save_figure(name: str, figure: Figure) -> None:
     """Write the figure, with the legend of its first axes below it."""
     handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(
+        handles,
+        labels,
+        loc="outside lower center",
+        ncols=4 if len("".join(labels)) < 90 else 2,
+        frameon=False,
+    )
     figure.savefig(_path(f"{name}.png"), dpi=100, metadata={"Software": None})
 
 

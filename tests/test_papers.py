@@ -17,6 +17,11 @@ from jaxsid import systems
 ROOT = Path(__file__).parents[1]
 
 
+def five_seeds(name):
+    """With an option, seeds train in threads, which is quicker than compiling one program."""
+    return chong.result_of(models.fit(name, systems.chong_training(), range(5), iterations=100))
+
+
 def median_mse(case, **changes):
     return np.median(kondo.runs(kondo.Setting(case, **changes)).mse)
 
@@ -25,13 +30,17 @@ def median_mse(case, **changes):
     ("case", "low", "high", "arx"),
     [
         (kondo.SYSTEM_7, 0.11, 0.16, 0.129),
-        (kondo.SYSTEM_9, 0.17, 0.28, 0.242),
-        (kondo.SYSTEM_9_DELAY_3, 0.19, 0.31, 0.248),
+        (kondo.SYSTEM_9._replace(noise_in="recursion"), 0.17, 0.28, 0.242),
+        (kondo.SYSTEM_9_DELAY_3._replace(noise_in="recursion"), 0.19, 0.31, 0.248),
     ],
 )
 def test_kondo_medians(case, low, high, arx):
     assert low < median_mse(case) < high
     assert np.median(families.errors("ARX", case)) == pytest.approx(arx, rel=0.1)
+
+
+def test_observation_noise_gives_the_printed_error_at_delay_2():
+    assert median_mse(kondo.SYSTEM_9) == pytest.approx(0.170, rel=0.1)
 
 
 def test_the_vectorised_ensemble_is_the_librarys():
@@ -71,7 +80,7 @@ def test_chong_regressions_in_free_run(name, expected):
     ("name", "mode", "parameters"), [("RMLP", "free run", 66), ("TFFMLP(3,2,1)", "one-step", 69)]
 )
 def test_the_printed_network_scores_bound_our_medians(name, mode, parameters):
-    found = chong.result(name, False)
+    found = five_seeds(name)
     assert found.parameters == parameters
     for test, printed in zip(chong.TESTS, table_1.PRINTED[name, mode], strict=True):
         assert np.median(found.errors(test, mode)) < printed
@@ -85,7 +94,7 @@ def test_the_float32_route_holds_chongs_results(monkeypatch):
         for test in ("sinusoid", "ramp"):
             errors = (each.errors(test, "free run") for each in (single, expected))
             assert next(errors) == pytest.approx(next(errors), rel=1e-3)
-    network = chong.result.__wrapped__("TFFMLP(3,2,1)", False)
+    network = five_seeds("TFFMLP(3,2,1)")
     for test, printed in zip(
         chong.TESTS, table_1.PRINTED["TFFMLP(3,2,1)", "one-step"], strict=True
     ):

@@ -1,13 +1,17 @@
 """The paper's model structures, the ones added to them, and its training recipes."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import optax
 
 import jaxsid
 from jaxsid import Data, Lags, Model
+from jaxsid.core.precision import single_precision
 
 SHORT, LONG, FOUR_DELAYS = Lags(3, 2, 1), Lags(5, 6, 0), Lags(4, 5, 0)
 
@@ -42,7 +46,18 @@ class Network(NamedTuple):
 
     def train(self, data: Data, seeds: Sequence[int], **options: Any) -> list[Model]:
         starts = [self.build(data, self.lags, self.hidden, key=seed) for seed in seeds]
-        return jaxsid.train_each(starts, data, self.horizon, **options)
+        if options or len(starts) == 1:
+            return jaxsid.train_each(starts, data, self.horizon, **options)
+        # All seeds in one program, and in the float64 of a plain call.
+        with jax.enable_x64(not single_precision()):
+            stack = jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
+            trained = jax.device_get(_train_stack(stack, data, self.horizon))
+        return [jax.tree.map(operator.itemgetter(index), trained) for index in range(len(starts))]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _train_stack(starts: Model, data: Data, horizon: Any) -> Model:
+    return jax.vmap(lambda start: jaxsid.train(start, data, horizon))(starts)
 
 
 NETWORKS = {

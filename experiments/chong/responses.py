@@ -18,10 +18,16 @@ def draw(number: int, name: str) -> None:
     figure, axes = output.panels(f"{name}: responses from rest", len(TESTS), height=1.8)
     for ax, (test, data) in zip(axes, TESTS.items(), strict=True):
         ax.plot(data.y, **output.OBSERVED, label="plant")
+        errors = []
         for (label, (recipe, mode)), line in zip(curves.items(), output.LINES, strict=False):
             found = result(name, recipe)
             order = np.argsort(sum(found.errors(each, "free run") for each in TESTS))
-            ax.plot(found.responses[test, mode][order[len(order) // 2]], **line, label=label)
-        ax.set(title=test.replace("-", " "), ylabel="output y")
+            seed = order[len(order) // 2]
+            label += f" (seed {seed})" * (len(order) > 1)
+            ax.plot(found.responses[test, mode][seed], **line, label=label)
+            errors.append(output.number(found.errors(test, mode)[seed]))
+        ax.set(
+            title=f"{test.replace('-', ' ')}: relative MSE {', '.join(errors)}", ylabel="output y"
+        )
     axes[-1].set_xlabel("sample")
     output.save_figure(f"chong_figure_{number}", figure)

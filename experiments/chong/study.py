@@ -11,7 +11,7 @@ from experiments.chong import models
 from jaxsid import systems
 
 # A recipe takes hundreds of times the steps of the default training.
-SEEDS, RECIPE_SEEDS = 10, 3
+SEEDS, RECIPE_SEEDS = 30, 3
 HORIZONS: dict[str, Any] = {"free run": "free", "one-step": 1}
 TESTS = {name: systems.chong_test(name) for name in ("sinusoid", "ramp", "noisy-ramp")}
 # Rows of zeros before a test, enough for any model's history.
@@ -23,6 +23,7 @@ class Result(NamedTuple):
 
     parameters: int
     structure: str
+    losses: Float[np.ndarray, " seeds"]
     responses: dict[tuple[str, str], Float[np.ndarray, "seeds time"]]
 
     def errors(self, test: str, mode: str) -> Float[np.ndarray, " seeds"]:
@@ -42,7 +43,11 @@ def result_of(fitted: list[jaxsid.Model]) -> Result:
         for test, data in TESTS.items()
         for mode, horizon in HORIZONS.items()
     }
-    return Result(fitted[0].parameter_count, fitted[0].structure, responses)
+    return Result(fitted[0].parameter_count, fitted[0].structure, losses_of(fitted), responses)
+
+
+def losses_of(fitted: list[jaxsid.Model]) -> Float[np.ndarray, " seeds"]:
+    return np.array([model.info.details.get("loss", np.nan) for model in fitted])
 
 
 def from_rest(model: jaxsid.Model, data: jaxsid.Data, horizon: Any) -> np.ndarray:

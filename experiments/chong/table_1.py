@@ -4,7 +4,7 @@ from experiments import output
 from experiments.chong.models import NETWORKS, RECIPES, REGRESSIONS
 from experiments.chong.study import HORIZONS, RECIPE_SEEDS, SEEDS, TESTS, result
 
-# The paper scores its teacher-forced networks one step ahead, and the rest in free run.
+# The paper names no mode. We assume one step ahead for teacher-forced networks, else free run.
 PRINTED = {
     ("ARX(3,2,1)", "free run"): (0.499, 0.434, 0.449),
     ("ARX(5,6,0)", "free run"): (0.818, 0.435, 0.451),

@@ -7,12 +7,13 @@ from experiments.kondo.study import GENERATIONS, OBJECTIVES, SYSTEM_7, Setting, 
 
 
 def main() -> None:
-    figure, axes = output.panels("System (7), σ² = 2: the front of the first seed", 1, 3)
+    figure, axes = output.panels("System (7), σ² = 2: the front of seed 0", 1, 3)
     for index, generations in enumerate(GENERATIONS):
-        found = runs(Setting(SYSTEM_7, generations=generations)).found
+        result = runs(Setting(SYSTEM_7, generations=generations))
+        found, error = result.found, output.number(result.mse[0])
         front = found.objectives[0][found.front[0]]
         style = {"color": output.COLOURS[index], "markerfacecolor": "none" if index else None}
-        label = f"{generations} generations ({len(front)} networks)"
+        label = f"{generations} generations ({len(front)} networks, test MSE {error})"
         for ax, (a, b) in zip(axes, combinations(range(3), 2), strict=True):
             ax.plot(front[:, a], front[:, b], output.MARKERS[index], ms=4, label=label, **style)
             ax.set(xlabel=OBJECTIVES[a], ylabel=OBJECTIVES[b])

@@ -21,11 +21,15 @@ OBJECTIVES = ("centres", "log MSE", "sum of |weights|")
 
 
 class Case(NamedTuple):
-    """One of the paper's systems, and the past outputs and inputs that its models see."""
+    """One of the paper's systems, and the past outputs and inputs that its models see.
+
+    Equation 7 has its noise in the recursion. Equation 9 has none, so there the sensor adds it.
+    """
 
     system: Any
     na: int
     nb: int
+    noise_in: Any = "observation"
 
     @property
     def lags(self) -> jaxsid.Lags:
@@ -47,10 +51,11 @@ class Case(NamedTuple):
         return x, np.concatenate([y[times, 0] for _, y in data.records])
 
     def _records(self, key: int, count: int) -> jaxsid.Data:
-        return jaxsid.systems.kondo_records(self.system, WARMUP + ROWS, records=count, key=key)
+        options: Any = {"records": count, "noise_in": self.noise_in, "key": key}
+        return jaxsid.systems.kondo_records(self.system, WARMUP + ROWS, **options)
 
 
-SYSTEM_7, SYSTEM_9, SYSTEM_9_DELAY_3 = Case(7, 3, 2), Case(9, 2, 2), Case(9, 3, 3)
+SYSTEM_7, SYSTEM_9, SYSTEM_9_DELAY_3 = Case(7, 3, 2, "recursion"), Case(9, 2, 2), Case(9, 3, 3)
 
 
 class Setting(NamedTuple):

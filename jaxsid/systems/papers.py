@@ -99,7 +99,10 @@ def chong_training() -> Data:
 
 
 def chong_test(name: Literal["sinusoid", "ramp", "noisy-ramp"], key: Any = 0) -> Data:
-    """One of the three tests, from rest. In the noisy one, plant and model see the same input."""
+    """One of the three tests, from rest. In the noisy one, plant and model see the same input.
+
+    The sinusoid's step and length and the ramp's corners are our assumptions.
+    """
     if name == "sinusoid":
         u = 0.6 + 0.3 * np.sin(np.pi * np.arange(160) / 40)
     elif name in ("ramp", "noisy-ramp"):
