@@ -72,7 +72,7 @@ EFFORTS = {
         skipped=("rbf", "mlp", "rmlp", "modal"),
     ),
     "normal": Effort(
-        Rung(14, 4, 128, 4000),
+        Rung(12, 12, 128, 4000),
         (
             Rung(12, 25, 128, 4000),
             Rung(16, 5, 512, 4000),
@@ -91,7 +91,7 @@ EFFORTS = {
         shortlist=5,
     ),
     "thorough": Effort(
-        Rung(25, 4, 128, 6000),
+        Rung(25, 12, 128, 6000),
         (
             Rung(20, 30, 128, 6000),
             Rung(25, 8, 512, 6000),

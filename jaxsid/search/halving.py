@@ -35,19 +35,26 @@ def halving(
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> Generator[Candidate, None, None]:
-    """Every trained version of a candidate, as it is finished. `starts` have one fold so far."""
+    """Every trained version of a candidate, as it is finished. `starts` have one fold so far.
+
+    Where depth only overfits, the work that is left goes to further starts.
+    """
     effort, stop, spent = scope.effort, threading.Event(), 0.0
     work = effort.work_for(len(scope.data))
-    leader, field = min(fitted, key=lambda each: each.error), entrants(fitted, starts, scope)
+    leader, waiting = min(fitted, key=lambda each: each.error), entrants(fitted, starts, scope)
     correlation = correlation_time(leader.errors) / rules.USUAL_CORRELATION
     correlation = float(np.clip(correlation, 1, rules.MOST_CORRELATION))
-    linear = [each for each in fitted if each.family.linear]
+    linear, rung_of = [each for each in fitted if each.family.linear], {}
 
-    def trained(usual: Rung, allowance: float, folds: Sequence[Fold]) -> Iterator[Candidate]:
+    def trained(
+        field: list[Candidate], rung: Rung, allowance: float, folds: Sequence[Fold]
+    ) -> Iterator[Candidate]:
+        """As many as the allowance pays for, which are taken off the `field`."""
         nonlocal spent
-        rung = adapted(replace(usual, correlation=correlation), scope)
+        rung = adapted(replace(rung, correlation=correlation), scope)
         rung, count = _afforded(field, rung, allowance, folds)
         parents = list(on_all_folds(field[:count], scope, folds))
+        del field[:count]
         train = functools.partial(_train, rung, scope, folds, checkpoint, stop)
         fits = in_lockstep(train, itertools.product(parents, range(len(folds))), scope.mesh)
         for parent in parents:
@@ -60,24 +67,28 @@ def halving(
         checkpoint.save()
 
     try:
-        if folds[1:] and field[rules.FEWEST_RIVALS :] and not leader.exact:
-            field = qualified(list(trained(effort.trial, rules.TRIAL_SHARE * work, folds[:1])))
-        # Without a trial, the first rung has the most to tell apart.
-        shares = [1 if spent else 2] + [1] * (len(effort.rungs) - 1)
-        for number, rung in enumerate(effort.rungs):
-            field = going_on(field, scope, folds, number)
-            if not field or leader.exact:
-                return
-            allowance, latest = (work - spent) * shares[number] / sum(shares[number:]), []
-            for each in trained(replace(rung, observed=not folds[1:]), allowance, folds):
-                latest.append(each)
-                yield each
-            linear += [each for each in latest if each.family.linear]
-            # The first rung's decay hides what a network could learn.
-            done = number and any(leaves_nothing(each, latest) for each in _simplest(linear))
-            if done or not latest:
-                return
-            leader, field = min(latest, key=lambda each: each.error), survivors(latest, number)
+        if folds[1:] and waiting[rules.FEWEST_RIVALS :] and not leader.exact:
+            tried = list(trained(waiting, effort.trial, rules.TRIAL_SHARE * work, folds[:1]))
+            waiting = qualified(tried) + waiting
+        rungs = [replace(rung, observed=not folds[1:]) for rung in effort.rungs]
+        while waiting and spent < rules.SPARE * work and not leader.exact:
+            # Without a trial, the first rung has the most to tell apart.
+            shares, field = [1 if spent else 2] + [1] * (len(rungs) - 1), waiting
+            for number, rung in enumerate(rungs):
+                allowance, latest = (work - spent) * shares[number] / sum(shares[number:]), []
+                for each in trained(field, rung, allowance, folds):
+                    latest.append(each)
+                    rung_of[each.error] = number
+                    yield each
+                linear += [each for each in latest if each.family.linear]
+                leader = min([leader, *latest], key=lambda each: each.error)
+                # The first rung's decay hides what a network could learn.
+                if number and latest and any(leaves_nothing(c, latest) for c in _simplest(linear)):
+                    return
+                field = going_on(survivors(latest, number), scope, folds, number + 1)
+                if not field or leader.exact:
+                    break
+            rungs = rungs[: rung_of[min(rung_of)] + 1] if rung_of else rungs
     finally:
         stop.set()
         checkpoint.save()

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,22 +23,37 @@ def entrants(
     queues = []
     trainable = (c for c in (*fitted, *starts) if c.family is not CONSTANT and not c.final)
     for family, group in itertools.groupby(trainable, lambda each: each.family):
-        own = sorted(group, key=lambda each: each.error if family.fitted else each.score)
-        if family.fitted:
-            places = [sum(dominates(other, each) for other in own) for each in own]
-        else:
-            # Random starts of one structure have the same error, and wait until each has had one.
-            places = [
-                sum(math.isclose(o.error, c.error) for o in own[:i]) for i, c in enumerate(own)
-            ]
-        queue = [own[index] for index in np.argsort(places, kind="stable")]
-        queues.append(queue[: scope.effort.shortlist] if family.fitted else queue)
+        own = list(group)
+        queues.append(
+            _by_dominance(own)[: scope.effort.shortlist] if family.fitted else _varied(own)
+        )
     queues.sort(key=lambda own: own[0].family.fitted)
     turns = [each for turn in itertools.zip_longest(*queues) for each in turn if each]
     favoured = [each for each in turns if each.family.favoured(scope)]
     # On one trajectory the held-out rows repeat the rest, so they cannot expose a wrong structure.
     alone = favoured and scope.diagnosis.one_trajectory
     return favoured if alone else list(dict.fromkeys(favoured + turns))
+
+
+def _by_dominance(fits: Sequence[Candidate]) -> list[Candidate]:
+    return sorted(fits, key=lambda each: (sum(dominates(c, each) for c in fits), each.error))
+
+
+def _varied(starts: Sequence[Candidate]) -> list[Candidate]:
+    """An order whose first few differ the most. Random starts of one structure share an error.
+
+    Structures take turns, the most accurate with the most frugal, and so do their starts.
+    """
+    structures: dict[str, list[Candidate]] = {}
+    for each in starts:
+        structures.setdefault(f"{each.error:.9g}", []).append(each)
+    orders = (
+        sorted(structures.values(), key=lambda own: own[0].score * own[0].size ** power)
+        for power in (rules.FRUGALITY, 0)
+    )
+    turns = dict.fromkeys(tuple(own) for pair in zip(*orders, strict=True) for own in pair)
+    rotated = [own[i % len(own) :] + own[: i % len(own)] for i, own in enumerate(turns)]
+    return [each for turn in itertools.zip_longest(*rotated) for each in turn if each]
 
 
 def qualified(tried: Sequence[Candidate]) -> list[Candidate]:
@@ -66,20 +80,24 @@ def going_on(
     field: Sequence[Candidate], scope: Scope, folds: Sequence[Fold], number: int
 ) -> list[Candidate]:
     """The leaders grown, where they can be, and the others unless they have stalled."""
-    growing = field[:2] if number >= rules.FIRST_GROWTH_RUNG else []
+    growing = field[:2] if rules.FIRST_GROWTH_RUNG <= number < len(scope.effort.rungs) else []
     larger = {each: _grown(each, scope, folds, number) for each in growing}
     return [larger.get(each) or each for each in field if larger.get(each) or not _stalled(each)]
 
 
 def _stalled(candidate: Candidate) -> bool:
-    scores = _scores(candidate)
+    """Whether its score has stopped falling or, as several folds can tell, it overfits."""
+    past = _lineage(candidate)
+    scores, least = [each.score for each in past], min((c.error for c in past), default=np.inf)
+    if candidate.fits[1:] and candidate.error > rules.OVERFIT * least:
+        return True
     before, recent = scores[: -rules.PATIENCE], scores[-rules.PATIENCE :]
     return bool(before) and not min(recent) < rules.PROGRESS * min(before)
 
 
-def _scores(candidate: Candidate) -> list[float]:
-    """Its score after each rung so far."""
-    return [*_scores(candidate.parent), candidate.score] if candidate.parent else []
+def _lineage(candidate: Candidate) -> list[Candidate]:
+    """The candidate after each rung so far."""
+    return [*_lineage(candidate.parent), candidate] if candidate.parent else []
 
 
 def _grown(

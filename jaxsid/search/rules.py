@@ -28,6 +28,12 @@ FEWEST_RIVALS, TRIAL_SHARE = 4, 0.2
 CROWDING = 1.05
 # A candidate stops after this many rungs in which its score did not fall below this ratio.
 PATIENCE, PROGRESS = 2, 0.998
+# With several folds, it stops once its held-out error has risen to this many times its least.
+OVERFIT = 1.03
+# Once all have stopped, further starts train while less than this share of the work is spent.
+SPARE = 0.85
+# Before training, every other structure is chosen by its score times its size to this power.
+FRUGALITY = 0.3
 # The share that goes on from a rung, and how far behind the leader a candidate may be.
 KEPT, BEHIND = 0.6, 3.0
 # Scores say little across families until this rung, so the leader of each goes on.
