@@ -7,6 +7,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+import jaxsid
+
 # Last on the path, so that the installed jaxsid is the one under test.
 sys.path.append(str(Path(__file__).parents[1]))
 
@@ -15,6 +17,13 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_programs(tmp_path_factory, worker_id):
+    """Workers, and a worker that has cleared its memory, find what was compiled in this run."""
+    own = tmp_path_factory.getbasetemp()
+    jaxsid.enable_compile_cache((own if worker_id == "master" else own.parent) / "programs")
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -8,7 +8,7 @@ import numpy as np
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 
-_USUAL_ROWS, _MOST_WORK = 2000, 2.5
+_USUAL_ROWS, _MOST_WORK = 2000, 3.0
 
 
 @dataclass(frozen=True)

@@ -72,8 +72,9 @@ def halving(
             waiting = qualified(tried) + waiting
         rungs = [replace(rung, observed=not folds[1:]) for rung in effort.rungs]
         while waiting and spent < rules.SPARE * work and not leader.exact:
-            # Without a trial, the first rung has the most to tell apart.
-            shares, field = [1 if spent else 2] + [1] * (len(rungs) - 1), waiting
+            # Without a trial the first rung has the most to tell apart, and the last the most rows.
+            ends = 1 if spent else 2
+            shares, field = [ends, *[1] * (len(rungs) - 2), ends][: len(rungs)], waiting
             for number, rung in enumerate(rungs):
                 allowance, latest = (work - spent) * shares[number] / sum(shares[number:]), []
                 for each in trained(field, rung, allowance, folds):

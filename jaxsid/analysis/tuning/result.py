@@ -130,7 +130,8 @@ class Tuning:
             f"Kc and Kp are in {per}; Ki is that over a time"
             + ", Kd times one" * (shown > 3)
             + ".",
-            f"Times are in the unit of the sample time, {tick:g}, at which the controller runs."
+            f"Times are in the log's own unit (seconds, for time stamps), and not in samples. The "
+            f"controller runs every {tick:g}."
             if tick
             else "Times are in samples.",
             *[f"The derivative's filter time is {parallel.filter_time:.4g}."] * (shown > 3),
