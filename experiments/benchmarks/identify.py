@@ -32,6 +32,9 @@ PUBLISHED = {
     ("emps", "test"): 2.64,
     ("ced", "low"): 0.102,
     ("ced", "high"): 0.074,
+    ("f16", "level6"): 0.223,
+    ("groundwater", "test"): 0.123,
+    ("pick_and_place", "test"): 0.34,
 }
 PEER_COLUMNS = ["sysidentpy", "sysidentpy_seconds", "fastcan", "fastcan_seconds"]
 
@@ -51,11 +54,15 @@ def fit(data_set: DataSet, effort: str, seed: int, folder: str) -> tuple[float, 
     return process_seconds(list(map(str, command)), environment), jaxsid.load(out)
 
 
-def coverage(data_set: DataSet, front: jaxsid.ParetoSet, file: str) -> float:
-    """The percentage of a test record inside the 90% free-run interval."""
+def band(data_set: DataSet, front: jaxsid.ParetoSet, file: str) -> tuple[float, float]:
+    """The percentage of a test record inside the 90% free-run interval, and its mean width over
+    that of the narrowest even band that holds 90%.
+    """
     test, window = data_set.read([file]), data_set.window
-    _, lower, upper = jaxsid.predict_interval(front, test, 0.9, "free", window)
-    return 100 * float(np.mean(((lower <= test.y) & (test.y <= upper))[window:]))
+    predicted = jaxsid.predict_interval(front, test, 0.9, "free", window)
+    y, middle, lower, upper = (part[window:] for part in (test.y, *predicted))
+    widths = (upper - lower).mean(axis=0) / (2 * np.nanquantile(abs(y - middle), 0.9, axis=0))
+    return 100 * float(np.mean((lower <= y) & (y <= upper))), geometric_mean(np.ravel(widths))
 
 
 def peers(data_set: DataSet) -> pd.DataFrame:
@@ -86,16 +93,19 @@ def main() -> None:
         ratios.append(geometric_mean(own))
         for record, file in data_set.entry["test"].items():
             key = data_set.name, record
-            covered = np.median([coverage(data_set, front, file) for front in fronts])
+            covered, width = np.median([band(data_set, front, file) for front in fronts], axis=0)
             times = f"{seconds[0]:.0f}", f"{np.median(seconds[1:]):.0f}" if seconds[1:] else "-"
             peer = theirs.loc[key]
             peer_times = [f"{peer[c]:.0f}" if options.peers else "-" for c in PEER_COLUMNS[1::2]]
             ours = errors[record].median(), errors[record].max(), own[record]
-            others = peer["sysidentpy"], peer["fastcan"], PUBLISHED.get(key, "-")
-            rows.append((*key, *ours, *others, f"{covered:.0f}", *times, *peer_times))
+            others = peer["sysidentpy"], peer["fastcan"], reference.loc[key, "jax_sysid"]
+            others = *others, PUBLISHED.get(key, "-")
+            bands, family = (f"{covered:.0f}", f"{width:.1f}"), fronts[0].best.family
+            rows.append((*key, *ours, family, *others, *bands, *times, *peer_times))
             print(*rows[-1], file=sys.stderr, flush=True)
-    headings = "set", "record", "median", "worst", "ratio", "SysIdentPy", "fastcan", "published"
-    headings += "covered %", "first s", "cached s", "SysIdentPy s", "fastcan s"
+    headings = "set", "record", "median", "worst", "ratio", "best"
+    headings += "SysIdentPy", "fastcan", "jax-sysid", "published", "covered %", "width"
+    headings += "first s", "cached s", "SysIdentPy s", "fastcan s"
     caption = f"Free-run test RMSE at effort {options.effort}, {options.seeds} seeds"
     note = f"Geometric mean over sets of the ratio to the reference: {geometric_mean(ratios):.3f}"
     print(Table(headings, rows, caption, [note]))

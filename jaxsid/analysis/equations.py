@@ -10,6 +10,7 @@ import numpy as np
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
 from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import array_module
 from jaxsid.core.tables import Table
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.quantities import owner
@@ -118,6 +119,8 @@ def algebraic_model(model: Any) -> Model:
     model = as_model(model)
     if not (isinstance(model, Model) and isinstance(model.cell, Linear | Polynomial)):
         raise InputError(f"an ARX or polynomial model is needed, not one of family {model.family}")
+    if array_module(model) is not np or np.ndim(model.scaling.y_scale) > 1:
+        raise InputError("this takes one model, outside jit and vmap: loop over a stack's models")
     return model
 
 

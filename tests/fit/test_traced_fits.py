@@ -102,3 +102,12 @@ def test_a_polynomial_gets_the_terms_of_the_plain_call():
     assert_allclose(traced[1], plain[1], atol=1e-3)
     with pytest.raises(jaxsid.InputError, match="needs terms"):
         jax.vmap(lambda u, y: jaxsid.fit_polynomial(Data(u=u, y=y), LAGS))(us, ys)
+
+
+def test_reading_a_stack_of_models_is_refused_by_name():
+    u = np.random.default_rng(0).normal(size=(2, 100))
+    fits = [jaxsid.fit_arx(Data(u=own, y=np.roll(own, 1)), LAGS) for own in u]
+    stack = jax.tree.map(lambda *leaves: np.stack(leaves), *fits)
+    for read in (jaxsid.static_gain, jax.vmap(jaxsid.static_gain)):
+        with pytest.raises(jaxsid.InputError, match="one model"):
+            read(stack)
