@@ -3,8 +3,8 @@
     python -m experiments.benchmarks.identify FOLDER [--effort E] [--seeds N] [--peers] [SET...]
 
 Each fit is a whole process on the training files alone. The first seed starts with an empty
-compile cache and the others reuse it. `--peers` also runs and times the folder's `peers.py`;
-otherwise the peers' errors come from its `reference.tsv`.
+compile cache, unless JAX_COMPILATION_CACHE_DIR names one, and the others reuse it. `--peers` also
+runs and times the folder's `peers.py`; otherwise the peers' errors come from its `reference.tsv`.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def fit(data_set: DataSet, effort: str, seed: int, folder: str) -> tuple[float, 
     ]
     command += ["--inputs", ",".join(entry["inputs"]), "--outputs", ",".join(entry["outputs"])]
     command += ["--effort", effort, "--seed", seed, "--warmup", data_set.window, "--out", out]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(Path(folder) / "cache")}
+    environment = {"JAX_COMPILATION_CACHE_DIR": str(Path(folder) / "cache")} | dict(os.environ)
     return process_seconds(list(map(str, command)), environment), jaxsid.load(out)
 
 
