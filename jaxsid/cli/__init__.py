@@ -1,6 +1,8 @@
 """The command line: arguments and printing. JAX loads only once a command needs it."""
 
 import _thread
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -70,6 +72,9 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, interrupt)
     enable_compile_cache()
+    # Tracing makes millions of objects and little garbage, so frequent collections are wasted.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         run(sys.argv[1:])
     except SystemExit as stop:

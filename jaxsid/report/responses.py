@@ -78,9 +78,11 @@ def _step_tests(review: Review) -> Table:
 
 
 def _gain_row(review: Review, gain: Gain) -> tuple[str, ...]:
+    # An absent path holds rounding, far below what the records could show.
+    modelled = 0.0 if abs(gain.modelled) < 1e-6 * gain.error < np.inf else gain.modelled
     return (
         *(_name(review, *gain[:2]), _STANDING[gain.status]),
-        number(gain.modelled).replace("inf", "integrates") + ", at rest" * gain.unsettled,
+        number(modelled).replace("inf", "integrates") + ", at rest" * gain.unsettled,
         with_interval(gain.shown, HALF_WIDTH * gain.error),
         _gain_unit(review, *gain[:2], gain.integrates),
     )

@@ -83,7 +83,9 @@ class Candidate:
 
     @functools.cached_property
     def size(self) -> int:
-        return max(self.family.finish(fit.model).parameter_count for fit in self.fits)
+        # A fit by selection may keep other terms on each fold.
+        fits = self.fits if self.family.fitted else self.fits[:1]
+        return max(self.family.finish(fit.model).parameter_count for fit in fits)
 
     @functools.cached_property
     def scores(self) -> Float[np.ndarray, "folds outputs"]:

@@ -1,5 +1,7 @@
 """Gains beside integrators, and phases behind dead times, against closed forms."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -50,7 +52,8 @@ def test_summaries_and_the_report_give_the_gains_beside_an_integrator(tmp_path):
     u = np.random.default_rng(1).normal(size=(60, 2))
     data = Data(u=u, y=jaxsid.simulate(cart(), u, "zeros"))
     jaxsid.write_report(cart(), data, tmp_path / "page.html")
-    assert "to y1</td><td>4</td>" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    cells = re.sub(r"(<[^>]*>)+", "|", (tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert "u1 → y1|✓ agrees|4|" in cells and "u2 → y1|✓ agrees|0|" in cells
 
 
 def test_an_integrator_that_a_zero_cancels_has_a_gain():
