@@ -15,6 +15,7 @@ from jaxsid.model.prediction import (
     Run,
     as_given,
     input_table,
+    past_of,
     resolve_warmup,
     simulate,
     stretches_of,
@@ -22,6 +23,9 @@ from jaxsid.model.prediction import (
 )
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.records.data import Data, with_channels
+
+# The distance to a range is only the least by which a plant has shifted.
+_SHIFT_MARGIN = 1.5
 
 
 class Interval(NamedTuple):
@@ -55,10 +59,10 @@ def predict_interval(
             blocks = list(blocks_with_spread(model, record, stretch, horizon))
             y, spread = np.concatenate(blocks, axis=1)[:, :, 0]
             ages, excess = _ages(record.y[rows], horizon), _excess(model, record.u)[rows]
-            interval[:, rows], predicted[rows] = (
-                _around(model, y, spread, excess, ages, level),
-                True,
-            )
+            past = record.y[stretch.first : stretch.begin]
+            unknown = _extrapolation(model, y, excess) + _displacement(model, past)
+            interval[:, rows] = _around(model, y, spread, unknown, ages, level)
+            predicted[rows] = True
         intervals.append(interval)
         runs.append(Run(interval[0], predicted))
     if not any(run.predicted.any() for run in runs):
@@ -75,8 +79,9 @@ def simulate_interval(
     members = [member.with_info(warmup=model.warmup) for member, _ in weighted_members(model)]
     runs = np.array([simulate(member, u, history, time) for member in members], float)
     y, spread = mean_and_spread(model, runs.reshape(*runs.shape[:2], -1))
-    excess = _excess(model, input_table(model, u)[0])
-    interval = _around(model, y, spread, excess, _ages(y, "free"), level)
+    unknown = _extrapolation(model, y, _excess(model, input_table(model, u)[0]))
+    unknown = unknown + _displacement(model, past_of(model, history).y)
+    interval = _around(model, y, spread, unknown, _ages(y, "free"), level)
     return Interval(*interval.reshape(3, *runs.shape[1:]))
 
 
@@ -133,19 +138,30 @@ def _extrapolation(model: AbstractModel, y: np.ndarray, excess: np.ndarray) -> n
     return np.minimum(2 * excess, 1) * (overshoot + 2 * excess * (high - low))
 
 
+def _displacement(model: AbstractModel, past: Float[np.ndarray, "time outputs"]) -> Any:
+    """How far outside their training ranges the outputs start. Its cause, such as a colder day,
+    may last or fade, and the records could not show which.
+    """
+    if not model.info.ranges or not len(past):
+        return 0.0
+    low, high = np.array(model.info.ranges)[len(model.inputs) :].T
+    beyond = np.fmin.reduce(np.maximum(low - past, past - high), axis=0)
+    return np.where(beyond > MARGIN * (high - low), _SHIFT_MARGIN * beyond, 0)
+
+
 @np.errstate(all="ignore")
 def _around(
     model: AbstractModel,
     y: np.ndarray,
     spread: np.ndarray,
-    excess: np.ndarray,
+    unknown: np.ndarray,
     ages: np.ndarray,
     level: float,
 ) -> Float[np.ndarray, "3 time outputs"]:
     errors = model.info.errors
     # Quantiles over those of a normal change slowly with the level, so they interpolate well.
     knots, normal = ndtri((1 + np.array(errors["levels"])) / 2), ndtri((1 + level) / 2)
-    widths, unknown = np.empty_like(y), _extrapolation(model, y, excess)
+    widths = np.empty_like(y)
     aged = np.maximum(ages / errors.get("usual_age", np.inf), 1) ** np.array(
         errors.get("growth", 0)
     )

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import jaxsid
-from jaxsid import Data, InputError, calibrate, predict_interval, simulate_interval
+from jaxsid import Data, InputError, Lags, calibrate, predict_interval, simulate_interval
 from jaxsid.model.held_out import held_out_errors, pooled_errors
 from jaxsid.systems import example
 from tests import oracles
@@ -147,6 +147,23 @@ def test_bounds_widen_past_the_training_inputs_and_narrow_again(degree):
     truth = oracles.lag(np.tanh(plan), 0.7)
     assert ((lower <= truth) & (truth <= upper))[35:].all()
     assert (upper - lower)[-1] < 1.2 * (upper - lower)[29] < (upper - lower)[59]
+
+
+def test_a_start_outside_the_training_range_widens_a_free_run():
+    def record(seed, room):
+        generator = np.random.default_rng(seed)
+        u = np.r_[np.zeros(20), np.repeat(generator.uniform(0, 1, 20), 20)]
+        return Data(u=u, y=room + oracles.lag(u) + 0.01 * generator.normal(size=420))
+
+    model = jaxsid.calibrate(jaxsid.fit_arx(record(0, 20), Lags(1, 1)), record(1, 20))
+    widths = []
+    for fresh in (record(2, 20), record(2, 19.5)):
+        _, lower, upper = jaxsid.predict_interval(model, fresh, warmup=10)
+        assert np.mean((lower <= fresh.y) & (fresh.y <= upper)) > 0.8
+        continued = jaxsid.simulate_interval(model, fresh.u[10:], fresh[:10])
+        assert continued.upper[-1] == pytest.approx(upper[-1], abs=0.05)
+        widths.append(np.mean(upper - lower))
+    assert widths[0] < 0.1 < 1 < widths[1] < 1.6
 
 
 def test_refusals_name_the_cause():
