@@ -158,10 +158,10 @@ def test_a_start_outside_the_training_range_widens_a_free_run():
     model = jaxsid.calibrate(jaxsid.fit_arx(record(0, 20), Lags(1, 1)), record(1, 20))
     widths = []
     for fresh in (record(2, 20), record(2, 19.5)):
-        _, lower, upper = jaxsid.predict_interval(model, fresh, warmup=10)
+        _, lower, upper = jaxsid.predict_interval(model, fresh)
         assert np.mean((lower <= fresh.y) & (fresh.y <= upper)) > 0.8
-        continued = jaxsid.simulate_interval(model, fresh.u[10:], fresh[:10])
-        assert continued.upper[-1] == pytest.approx(upper[-1], abs=0.05)
+        continued = jaxsid.simulate_interval(model, fresh.u[1:], fresh[:1])
+        assert continued.upper == pytest.approx(upper[1:])
         widths.append(np.mean(upper - lower))
     assert widths[0] < 0.1 < 1 < widths[1] < 1.6
 
