@@ -14,7 +14,7 @@ from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.core.precision import array_module, bucket, pad_axis
 
 
-def monomials(x: Float[Array, "regressors *rows"], terms: Int[Any, "*terms degree"]) -> Array:
+def monomials(x: Float[Any, "regressors *rows"], terms: Int[Any, "*terms degree"]) -> Array:
     """The product of the regressors that each term lists, as `(*terms, *rows)`. -1 stands for 1."""
     xp = x.__array_namespace__()
     variables = xp.concatenate([xp.ones((1, *x.shape[1:]), x.dtype), x])

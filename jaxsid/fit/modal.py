@@ -51,7 +51,8 @@ def _fits(data: Data, scope: Scope) -> dict[int, tuple[Modal, float]]:
 def _decoupled(cell: StateSpace) -> Modal:
     """The poles and inputs of a linear cell, in a basis where each pair of states is a mode."""
     order, weights = cell.hidden_size, cell.linear.weights
-    poles, vectors = np.linalg.eig(weights[:order, :order])
+    spectrum: Any = np.linalg.eig(weights[:order, :order])
+    poles, vectors = spectrum
     upper = vectors[:, poles.imag > 0]
     real = vectors[:, poles.imag == 0][:, np.argsort(poles.real[poles.imag == 0])].real
     one, other = real[:, ::2], real[:, 1::2]
@@ -97,7 +98,7 @@ def _states(cell: Modal, u: Float[np.ndarray, "rows inputs"]) -> Float[np.ndarra
     driven = np.fft.fft([first + root * second, first - root * second], 2 * rows)
     powers = np.fft.fft(_poles(cell)[..., None] ** np.arange(rows), 2 * rows)
     plus, minus = np.roll(np.fft.ifft(driven * powers), 1)[..., :rows]
-    return np.vstack([(plus + minus) / 2, (plus - minus) / (2 * root)]).real.T
+    return np.real(np.vstack([(plus + minus) / 2, (plus - minus) / (2 * root)])).T
 
 
 def _order(scope: Scope) -> int | None:
