@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxsid.fit.arx import CONSTANT
-from jaxsid.fit.family import Family
+from jaxsid.fit.family import Family, is_built_in
 from jaxsid.fit.scope import Scope
 from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate
@@ -31,8 +31,9 @@ def entrants(
     turns = [each for turn in itertools.zip_longest(*queues) for each in turn if each]
     favoured = [each for each in turns if each.family.favoured(scope)]
     # On one trajectory the held-out rows repeat the rest, so they cannot expose a wrong structure.
-    alone = favoured and scope.diagnosis.one_trajectory
-    return favoured if alone else list(dict.fromkeys(favoured + turns))
+    if favoured and scope.diagnosis.one_trajectory:
+        turns = [each for each in turns if not is_built_in(each.family)]
+    return list(dict.fromkeys(favoured + turns))
 
 
 def _by_dominance(fits: Sequence[Candidate]) -> list[Candidate]:
