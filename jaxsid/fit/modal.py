@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -12,7 +11,7 @@ from jaxsid.cells.modal import Modal
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.core.errors import InputError
 from jaxsid.fit.family import Family
-from jaxsid.fit.networks import UNITS, random_layer
+from jaxsid.fit.networks import UNITS, random_layer, usual_stiffness
 from jaxsid.fit.scope import Scope
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
@@ -138,7 +137,7 @@ def _with_network(structure: tuple[int, int], data: Data, scope: Scope) -> Model
 
 def _stiffness(cell: Modal) -> Any:
     """Left free, the modes hand their damping to the net, and lose it where that saturates."""
-    stiffness = jax.tree.map(lambda mask, leaf: mask * np.ones(leaf.shape), cell.decayed(), cell)
+    stiffness = usual_stiffness(cell)
     stiffness.poles[:] = _POLE_STIFFNESS / (cell.rates[: len(cell.poles), None] ** 2 / 2) ** 2
     return stiffness
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
+from jaxsid.cells.base import Cell
 from jaxsid.cells.mlp import Layer
 from jaxsid.core import limits
 from jaxsid.core.errors import check_count
@@ -72,6 +73,11 @@ def check_sizes(sizes: Sequence[Any], name: str, least: int) -> None:
 def kinks(start: int, units: int) -> Bool[np.ndarray, " units"]:
     """Starts take turns to have a kink in every other unit, in all, and in none."""
     return np.resize([[False, True], [True], [False]][start % 3], units)
+
+
+def usual_stiffness(cell: Cell) -> Any:
+    """`Cell.decayed` as whole arrays of ones and zeros, for a family to change in place."""
+    return jax.tree.map(lambda mask, leaf: mask * np.ones(leaf.shape), cell.decayed(), cell)
 
 
 def affordable_units(scope: Scope, size: Callable[[int], int], most: int = UNITS) -> int:

@@ -4,7 +4,6 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Bool
 
@@ -21,6 +20,7 @@ from jaxsid.fit.networks import (
     check_sizes,
     kinks,
     random_layer,
+    usual_stiffness,
     with_settling,
 )
 from jaxsid.fit.refining import Refined, refine
@@ -235,7 +235,7 @@ def _stiffness(cell: StateSpace) -> Any:
     """Left free, the linear part turns unstable for the net to cancel, and the model blows up
     wherever the net saturates.
     """
-    stiffness = jax.tree.map(lambda mask, leaf: mask * np.ones(leaf.shape), cell.decayed(), cell)
+    stiffness = usual_stiffness(cell)
     stiffness.linear.weights[:] = (
         _LINEAR_STIFFNESS / np.where(cell.rates, cell.rates, 1)[:, None] ** 2
     )
