@@ -3,9 +3,11 @@
 import functools
 import operator
 from dataclasses import replace
+from itertools import compress
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -48,18 +50,15 @@ class Polynomial(Cell):
         """From a list of terms for each output, each term a sequence of regressor indices."""
         width = max(1, *map(len, terms))
         degree = max([1, *(len(term) for own in terms for term in own)])
-        table = np.full((len(terms), width, degree), -1, np.int32)
-        for output, own in enumerate(terms):
-            for place, term in enumerate(own):
-                factors = sorted(index for index in term if index >= 0)
-                table[output, place, : len(factors)] = factors
-        return Polynomial(
-            table,
+        rows = [[sorted(i for i in term if i >= 0) for term in own] for own in terms]
+        rows = [own + [[]] * (width - len(own)) for own in rows]
+        leaves = (
+            np.array([[t + [-1] * (degree - len(t)) for t in own] for own in rows], np.int32),
             np.array([[*own, *[0] * (width - len(own))] for own in coefficients], float),
-            np.array([np.arange(width) < len(own) for own in terms]),
+            np.array([[place < len(own) for place in range(width)] for own in terms]),
             np.zeros((len(terms), 0)) if noise is None else np.array(noise, float),
-            regressor_count,
         )
+        return _layout(regressor_count).unflatten(leaves)
 
     def output(self, hidden: Hidden, x: RegressorVector) -> Outputs:
         total = (self.coefficients * monomials(x, self.terms)).sum(axis=1)
@@ -113,16 +112,25 @@ class Polynomial(Cell):
         )
 
     def trimmed(self) -> tuple[Any, Bool[np.ndarray, " regressors"]]:
-        terms, weights, active = map(np.asarray, (self.terms, self.coefficients, self.active))
-        kept = np.isin(np.arange(self.regressor_count), terms[active])
-        renumbered = np.cumsum(kept) - 1
-        cell = Polynomial.of(
-            [
-                [renumbered[term[term >= 0]] for term in own[used]]
-                for own, used in zip(terms, active, strict=True)
-            ],
-            [own[used] for own, used in zip(weights, active, strict=True)],
-            int(kept.sum()),
-            self.noise,
-        )
-        return cell, kept
+        return trimmed(self.terms, self.coefficients, self.active, self.noise, self.regressor_count)
+
+
+@functools.cache
+def _layout(regressor_count: int) -> Any:
+    """Equinox's checks of a new module would take a tenth of a short fit."""
+    return jax.tree.structure(Polynomial(0, 0, 0, 0, regressor_count))
+
+
+def trimmed(
+    terms: Any, coefficients: Any, active: Any, noise: Any, regressor_count: int
+) -> tuple[Polynomial, Bool[np.ndarray, " regressors"]]:
+    """The cell of these fields without filler or unused regressors, and those that it keeps."""
+    terms, coefficients = (
+        [list(compress(*own)) for own in zip(table.tolist(), active.tolist(), strict=True)]
+        for table in (terms, coefficients)
+    )
+    used = sorted({index for own in terms for term in own for index in term} - {-1})
+    terms = [[[used.index(index) for index in t if index >= 0] for t in own] for own in terms]
+    kept = np.zeros(regressor_count, bool)
+    kept[used] = True
+    return Polynomial.of(terms, coefficients, len(used), noise), kept

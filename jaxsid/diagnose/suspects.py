@@ -38,12 +38,15 @@ def outlying(column: Values) -> list[Suspect]:
     spare = min(2 * _MOST_CODES, len(levels) // 2)
     low = int((levels[-spare - 1 :] - levels[: spare + 1]).argmin())
     high = low + len(levels) - spare - 1
-    gaps, last = np.diff(levels), len(levels) - 1
+    gaps, last = levels[1:] - levels[:-1], len(levels) - 1
+
+    def is_near(gap: float) -> bool:
+        return gap <= _APART * (levels[high] - levels[low]) or gap <= 1.5 * gaps[low:high].max()
+
     while True:
-        near = max(_APART * (levels[high] - levels[low]), 1.5 * gaps[low:high].max())
-        if low > 0 and gaps[low - 1] <= near:
+        if low > 0 and is_near(gaps[low - 1]):
             low -= 1
-        elif high < last and gaps[high] <= near:
+        elif high < last and is_near(gaps[high]):
             high += 1
         else:
             break
@@ -70,8 +73,9 @@ def outlying(column: Values) -> list[Suspect]:
 
 def _levels(column: Values) -> Values:
     """Distinct values in order. Of a long channel, some from the middle and all near the ends."""
-    levels = np.unique(column[:: len(column) // _GLANCE + 1])
-    levels = levels[~np.isnan(levels)]
+    levels = np.sort(column[:: len(column) // _GLANCE + 1])
+    # NaN sorts last, and is greater than nothing.
+    levels = levels[levels > np.concatenate([[-np.inf], levels[:-1]])]
     if len(column) >= _GLANCE:
         depth = min(2 * _MOST_CODES, (len(levels) - 1) // 2)
         low, high = levels[[depth, -1 - depth]] if len(levels) else (np.inf, np.inf)

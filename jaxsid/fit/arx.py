@@ -1,10 +1,7 @@
 """ARX models by least squares: one fit, and the family."""
 
-from typing import Any
-
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Float
 
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.polynomial import Polynomial
@@ -20,7 +17,6 @@ from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.least_squares import check_rows
 from jaxsid.solvers.regression import Regression, Rows
-from jaxsid.solvers.solution import Solution
 from jaxsid.solvers.terms import candidate_terms
 
 
@@ -44,13 +40,6 @@ def fit_arx(
 def least_squares_arx(
     data: Data, table: Regressors, intercept: bool = True, mesh: Mesh | None = None
 ) -> Model:
-    return arx_solution(data, table, intercept, mesh).model
-
-
-def arx_solution(
-    data: Data, table: Regressors, intercept: bool = True, mesh: Mesh | None = None
-) -> Solution:
-    """Each output's parameters are its constant and then its weights; its state is a regression."""
     scaling, terms = Scaling.of(data, centre=intercept), candidate_terms(table.size, 1)
     outputs = len(data.outputs)
     used = np.column_stack([np.full(outputs, bool(intercept)), table.allowed(outputs)])
@@ -68,14 +57,7 @@ def arx_solution(
     columns = np.where(used, np.arange(len(terms)), -1)
     variance = xp.stack([r.variance(j, columns[j], weights[j]) for j, r in enumerate(regressions)])
     info = Info.of(data, details={"innovation_variance": variance * scaling.y_scale**2})
-
-    def information() -> Float[Any, "outputs parameters parameters"]:
-        return xp.stack(
-            [r.information(j, columns[j], weights[j]) for j, r in enumerate(regressions)]
-        )
-
-    cell = Linear(weights[:, 1:], weights[:, 0], bool(intercept))
-    return Solution(Model(cell, table, scaling, info), regressions, information)
+    return Model(Linear(weights[:, 1:], weights[:, 0], bool(intercept)), table, scaling, info)
 
 
 def _structures(scope: Scope) -> list[Orders]:

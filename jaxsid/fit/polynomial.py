@@ -77,17 +77,17 @@ def fit_polynomial(
         job = TermSearch(data, table, degree, centre, intercept, noise_lags, mesh, places)
 
         def stop(search: Stepwise) -> Stop:
-            rows, candidates = search.regression.count, int(search.allowed.sum())
+            rows, candidates = search.regression.count, np.count_nonzero(search.allowed)
             count = counts[search.output]
             if criterion is None and ratio is None:
                 check_rows(rows, min(count or 0, candidates) + noise_lags)
             return Stop(count, ratio, criterion and penalty(criterion, rows, candidates))
 
         def refit(errors: Errors | None = None) -> Model:
-            return job.solution(stop, refine, criterion or "ebic", errors).model
+            return job.model(stop, refine, criterion or "ebic", errors)
 
         if not noise_lags:
-            return refit() if places else refit().trimmed()
+            return refit()
         price = penalty(criterion or "ebic", len(data), len(job.candidates))
         model = extended_least_squares(refit(), data, refit, price).trimmed()
         longest = max(len(record.y) for record in data.records)
@@ -158,7 +158,7 @@ def polynomial_path(
         for size, found in options.items():
             choices = [Choice(s, s.select(Stop(size), start=subset)) for s, subset in choices]
             found.append(choices)
-    return [each.model for each in job.solutions([better(options[n], "ebic") for n in sizes])]
+    return job.models([better(options[size], "ebic") for size in sizes])
 
 
 def _term_counts(terms: Any, outputs: int) -> list[int | None]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsid.cells.polynomial import Polynomial
+from jaxsid.cells.polynomial import Polynomial, trimmed
 from jaxsid.core.precision import array_module, choose, pad_axis
 from jaxsid.fit.noise import Errors, invertible, with_error_inputs, with_error_scales
 from jaxsid.model.info import Info
@@ -18,9 +18,8 @@ from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Regressors
 from jaxsid.solvers.regression import Regression, Rows
-from jaxsid.solvers.solution import Solution
 from jaxsid.solvers.stepwise import Stepwise, Stop, Subset
-from jaxsid.solvers.terms import built_from, candidate_terms
+from jaxsid.solvers.terms import candidate_terms
 
 Criterion = Literal["aic", "bic", "ebic"]
 StopRule = Callable[[Stepwise], Stop]
@@ -55,8 +54,9 @@ class TermSearch:
         bases = (True, False) if centre is None else (centre,)
         self.scalings = [Scaling.of(data, centred) for centred in bases]
         self.info, self.places = Info.of(data), min(places, len(self.candidates))
-        reaches = table.allowed(len(data.outputs))
-        self.allowed = np.array([built_from(self.candidates, own) for own in reaches])
+        self.allowed = np.ones((len(data.outputs), len(self.candidates)), bool)
+        if table.reaches is not None:
+            self.allowed = (table.reaches[:, self.candidates] | (self.candidates < 0)).all(axis=2)
         self.allowed[:, 0] = intercept
 
     def searches(self, errors: Errors | None = None, precise: bool = False) -> list[list[Stepwise]]:
@@ -82,17 +82,14 @@ class TermSearch:
             for basis in bases
         ]
 
-    def solution(
+    def model(
         self, stop: StopRule, refine: bool, criterion: Criterion, errors: Errors | None = None
-    ) -> Solution:
+    ) -> Model:
         """Each output's terms. Where the Gram matrix cannot resolve them, QR is asked instead."""
         options = _select(self.searches(errors), stop, refine, criterion)
         if self.places:
-            both, raw = self.solutions(options), _prefers_last(options, criterion)
-            model = choose(raw, both[-1].model, both[0].model)
-            return Solution(
-                model, options, lambda: choose(raw, both[-1].inform(), both[0].inform())
-            )
+            both = self.models(options)
+            return choose(_prefers_last(options, criterion), both[-1], both[0])
         chosen = better(options, criterion)
         regression = chosen[0].search.regression
         can_improve = regression.matrix is not None and regression.factor is None
@@ -100,52 +97,53 @@ class TermSearch:
             options = _select(self.searches(errors, precise=True), stop, refine, criterion)
             chosen = better(options, criterion)
         ranked = [Choice(s, s.ranked(subset)) for s, subset in chosen] if refine else chosen
-        return self.solutions([ranked])[0]
+        # Rounds of extended least squares keep the whole table, and so share their programs.
+        return self.models([ranked], trim=not self.noise_lags)[0]
 
-    def solutions(self, wanted: Sequence[list[Choice]]) -> list[Solution]:
+    def models(self, wanted: Sequence[list[Choice]], trim: bool = False) -> list[Model]:
         """The fits of these choices. Those on one regression share a last pass over the data."""
         jobs: dict[Regression, list[tuple[int, Any]]] = {}
         for search, subset in itertools.chain(*wanted):
             jobs.setdefault(search.regression, []).append((search.output, subset.columns))
         solved = {regression: iter(regression.solve(own)) for regression, own in jobs.items()}
         return [
-            self._solution(choices, [next(solved[search.regression]) for search, _ in choices])
+            self._model(choices, [next(solved[s.regression]) for s, _ in choices], trim)
             for choices in wanted
         ]
 
-    def _solution(self, choices: list[Choice], values: list[Any]) -> Solution:
+    def _model(self, choices: list[Choice], values: list[Any], trim: bool) -> Model:
         xp, count = choices[0].search.xp, len(self.candidates)
-        parts, ratios, noise = [], [], np.zeros((len(choices), self.noise_lags))
-        for (search, subset), own in zip(choices, values, strict=True):
-            kept: Any = slice(None) if self.places else subset.columns < count
-            parts.append((subset.columns[kept], own[kept]))
-            ratios.append(search.ratios(subset)[kept])
+        parts, variances, noise = [], [], np.zeros((len(choices), self.noise_lags))
+        for (search, subset), weights in zip(choices, values, strict=True):
+            columns, ratios = subset.columns, search.ratios(subset)
+            variances.append(search.regression.variance(search.output, columns, weights))
             if search.forced:
-                noise[search.output, (subset.columns[~kept] - count) % self.noise_lags] = own[~kept]
+                kept = columns < count
+                noise[search.output, (columns[~kept] - count) % self.noise_lags] = weights[~kept]
                 noise[search.output] = invertible(noise[search.output])
-        width = max(1, *(len(own) for own, _ in parts))
-        columns = xp.stack([pad_axis(own, width, value=-1) for own, _ in parts])
-        weights = xp.stack([pad_axis(own, width) for _, own in parts])
+                columns, weights, ratios = columns[kept], weights[kept], ratios[kept]
+            parts.append((columns, weights, ratios))
+        columns, weights, ratios = zip(*parts, strict=True)
+        columns, weights = _stacked(xp, columns), _stacked(xp, weights)
+        active = columns >= 0
         # The constant, which comes first, is all filler.
         terms = xp.asarray(self.candidates)[xp.maximum(columns, 0)]
-        cell = Polynomial(
-            terms, xp.where(columns >= 0, weights, 0), columns >= 0, noise, self.table.size
-        )
-        scaling, inputs = choices[0].search.regression.rows.scaling, len(self.data.inputs)
-        scaling = scaling._replace(
-            u_offset=scaling.u_offset[:inputs], u_scale=scaling.u_scale[:inputs]
-        )
-        details = {} if self.places else {"error_reduction_ratios": [r.tolist() for r in ratios]}
-        regressions = list(enumerate(search.regression for search, _ in choices))
-        variance = xp.stack([r.variance(j, columns[j], weights[j]) for j, r in regressions])
-        details = {**details, "innovation_variance": variance * scaling.y_scale**2}
+        fields = terms, xp.where(active, weights, 0), active, noise, self.table.size
+        cell, used = trimmed(*fields) if trim else (Polynomial(*fields), None)
         # The terms already say which regressors reach which output.
-        table, info = self.table._replace(reaches=None), replace(self.info, details=details)
+        table = Regressors(self.table.y, self.table.u)
+        scaling, inputs = choices[0].search.regression.rows.scaling, len(self.data.inputs)
+        scaling = Scaling(scaling.u_offset[:inputs], scaling.u_scale[:inputs], *scaling[2:])
+        details = {} if self.places else {"error_reduction_ratios": [r.tolist() for r in ratios]}
+        details = {**details, "innovation_variance": xp.array(variances) * scaling.y_scale**2}
+        info = replace(self.info, details=details)
+        return Model(cell, table if used is None else table.keep(used), scaling, info)
 
-        def information() -> Any:
-            return xp.stack([r.information(j, columns[j], weights[j]) for j, r in regressions])
 
-        return Solution(Model(cell, table, scaling, info), choices, information)
+def _stacked(xp: Any, rows: Sequence[Any]) -> Any:
+    """With -1 after the shorter rows."""
+    width = max(1, *map(len, rows))
+    return xp.array([row if len(row) == width else pad_axis(row, width, 0, -1) for row in rows])
 
 
 def penalty(criterion: Criterion, rows: Any, candidates: int) -> Any:
@@ -174,7 +172,7 @@ def _prefers_last(options: Sequence[list[Choice]], criterion: Criterion) -> Any:
         for sign, (search, subset) in ((1, centred), (-1, raw)):
             unit = search.regression.rows.scaling.y_scale[search.output]
             cost = xp.where(exact, 0, rows * (xp.log(subset.loss) + 2 * xp.log(unit)))
-            price = penalty(criterion, rows, search.allowed.sum())
+            price = penalty(criterion, rows, np.count_nonzero(search.allowed))
             lead += sign * (cost + price * subset.terms.astype(float))
         margin = xp.where(exact, 1e-3, xp.log(rows))
         lead += xp.where(raw.subset.size > _CANCELLING * raw.search.energy, -margin, margin)

@@ -75,7 +75,8 @@ class Info:
     def of(data: Data, **others: Any) -> "Info":
         xp, ranges, known = array_module(data), [], ()
         for index, values in enumerate(channel_values(data)):
-            ranges.append((xp.nanmin(values), xp.nanmax(values)))
+            low, high = (np.ndarray.min, np.ndarray.max) if xp is np else (xp.nanmin, xp.nanmax)
+            ranges.append((low(values), high(values)))
             if xp is np and index == len(data.inputs):
                 known = fingerprint(values)
         return Info(data.channels, _as_pairs(xp.array(ranges)), fingerprint=known, **others)

@@ -10,8 +10,8 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module
 from jaxsid.records.data import Data
 
-# A channel whose spread is this small a part of its size holds only rounding.
-_ROUNDING = {"float64": 1e-13, "float32": 3e-7}
+# A channel whose spread is this small a part of its size holds only rounding, as doubles or floats.
+_ROUNDING = {"d": 1e-13, "f": 3e-7}
 
 
 class Scaling(NamedTuple):
@@ -42,11 +42,11 @@ class Scaling(NamedTuple):
         for name, values in zip(data.inputs + data.outputs, channel_values(data), strict=True):
             if values.size == 0:
                 raise InputError(f"{name!r} has no samples: all of its cells are missing")
-            mean = np.mean if xp is np else xp.nanmean
+            mean = (lambda values: values.sum() / len(values)) if xp is np else xp.nanmean
             offset = mean(values) if centre else xp.zeros(())
             values -= offset
             values *= values
-            spread, rounding = xp.sqrt(mean(values)), _ROUNDING[values.dtype.name] * abs(offset)
+            spread, rounding = xp.sqrt(mean(values)), _ROUNDING[values.dtype.char] * abs(offset)
             offsets.append(offset)
             scales.append(xp.where(spread > rounding, spread, xp.where(offset, abs(offset), 1)))
         cut = len(data.inputs)

@@ -74,18 +74,14 @@ class Data:
             if array_module(times) is np:
                 self.starts = Starts(tuple(float(own[0]) for own in times))
         self.records = tuple(Record(*pair) for pair in zip(us, ys, strict=True))
+        of_u, of_y = column_names(u), column_names(y)
+        inputs, outputs = of_u if inputs is None else inputs, of_y if outputs is None else outputs
         self.channels = Channels(
-            checked_names(
-                inputs if inputs is not None else column_names(u), us[0].shape[1], "u", "inputs"
-            ),
-            checked_names(
-                outputs if outputs is not None else column_names(y), ys[0].shape[1], "y", "outputs"
-            ),
+            checked_names(inputs, us[0].shape[1], "u", "inputs"),
+            checked_names(outputs, ys[0].shape[1], "y", "outputs"),
             dict(units or {}),
             None if sample_time is None else float(sample_time),
-            named=any(
-                names is not None for names in (inputs, outputs, column_names(u), column_names(y))
-            ),
+            named=inputs is not None or outputs is not None,
         )
         names = self.inputs + self.outputs
         if repeated := [name for name in names if names.count(name) > 1]:

@@ -13,11 +13,12 @@ def fingerprint(values: Samples) -> tuple[int, ...]:
     """Hashes of short windows from all over a signal that has no missing samples."""
     if len(values) < _WINDOW:
         return ()
-    firsts = np.linspace(0, len(values) - _WINDOW, _PROBES).astype(int)
-    windows = values[firsts[:, None] + np.arange(_WINDOW)]
+    firsts = (np.arange(_PROBES) * ((len(values) - _WINDOW) / (_PROBES - 1))).astype(int)
+    firsts[-1] = len(values) - _WINDOW
+    windows = values.take(firsts[:, None] + np.arange(_WINDOW))
     # A sensor that stands still, or flickers by a digit, reads the same on another day.
-    telling = np.count_nonzero(np.diff(windows), axis=1) >= _FEWEST_CHANGES
-    return joined(_hashes(_bits(windows[telling])).tolist())
+    telling = (windows[:, 1:] != windows[:, :-1]).sum(axis=1) >= _FEWEST_CHANGES
+    return joined(_hashes(_bits(windows))[telling].tolist())
 
 
 def joined(*fingerprints: tuple[int, ...]) -> tuple[int, ...]:

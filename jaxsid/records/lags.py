@@ -1,5 +1,6 @@
 """Which past samples a model sees, as the user states them and as a table of regressors."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ class Taps(NamedTuple):
 
     @property
     def reach(self) -> int:
-        return int(self.lag.max(initial=0))
+        return max(self.lag.tolist(), default=0)
 
     def take(self, which: Any) -> "Taps":
         return Taps(self.lag[which], self.channel[which])
@@ -110,22 +111,29 @@ class Lags:
 
     def regressors(self, inputs: int, outputs: int) -> Regressors:
         """The table for that many channels."""
-        if self.y is None:
-            ys = _ranges(1, self.na or 0, ("na", "na"), outputs, outputs, "outputs")
-        else:
-            ys = [_lists(self.y, "y", outputs, "outputs")] * outputs
-        if self.u is None:
-            nk = 1 if self.nk is None else self.nk
-            us = _ranges(nk, self.nb or 0, ("nk", "nb"), outputs, inputs, "inputs")
-        else:
-            us = [_lists(self.u, "u", inputs, "inputs")] * outputs
-        (y_taps, y_reaches), (u_taps, u_reaches) = _taps(ys), _taps(us)
-        reaches = np.concatenate([y_reaches, u_reaches], axis=1)
-        table = Regressors(y_taps, u_taps, None if reaches.all() else reaches)
-        if table.size == 0:
-            raise InputError(f"{self} gives no regressors for data with {inputs} inputs")
-        limits.check("samples of lag", table.reach)
-        return table
+        return _table(self, inputs, outputs)
+
+
+@functools.lru_cache(64)
+def _table(lags: Lags, inputs: int, outputs: int) -> Regressors:
+    if lags.y is None:
+        ys = _ranges(1, lags.na or 0, ("na", "na"), outputs, outputs, "outputs")
+    else:
+        ys = [_lists(lags.y, "y", outputs, "outputs")] * outputs
+    if lags.u is None:
+        nk = 1 if lags.nk is None else lags.nk
+        us = _ranges(nk, lags.nb or 0, ("nk", "nb"), outputs, inputs, "inputs")
+    else:
+        us = [_lists(lags.u, "u", inputs, "inputs")] * outputs
+    (y_taps, y_reaches), (u_taps, u_reaches) = _taps(ys), _taps(us)
+    reaches = np.concatenate([y_reaches, u_reaches], axis=1)
+    table = Regressors(y_taps, u_taps, None if reaches.all() else reaches)
+    if table.size == 0:
+        raise InputError(f"{lags} gives no regressors for data with {inputs} inputs")
+    limits.check("samples of lag", table.reach)
+    for shared in (*y_taps, *u_taps, reaches):
+        shared.flags.writeable = False
+    return table
 
 
 def _whole(value: Any, name: str, least: int) -> Any:

@@ -18,8 +18,7 @@ _DOUBT = 0.04
 
 def missing_share(data: Data) -> float:
     """The largest share of any output's samples that is missing."""
-    counts = np.sum([np.isnan(record.y).sum(axis=0) for record in data.records], axis=0)
-    return float(counts.max()) / len(data)
+    return float(max(sum(np.isnan(y).sum(axis=0) for _, y in data.records))) / len(data)
 
 
 def is_sparse(data: Data) -> bool:

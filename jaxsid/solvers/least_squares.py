@@ -60,7 +60,9 @@ def blocks(
     Traced records come as one block.
     """
     targets = list(range(len(data.outputs)) if outputs is None else outputs)
-    needed = np.flatnonzero(table.allowed(len(data.outputs))[targets].any(axis=0)).tolist()
+    needed = list(range(table.size))
+    if table.reaches is not None:
+        needed = np.flatnonzero(table.reaches[targets].any(axis=0)).tolist()
     if array_module(data, scaling) is not np:
         yield _traced_block(data, table, scaling, targets, needed)
         return
@@ -245,8 +247,7 @@ def fold(
         weight += block.weight.sum()
         if place == "host":
             with np.errstate(all="ignore"):
-                complete = block.weight > 0
-                own = Block(*(part.T[..., complete].T for part in block))
+                own = Block(*(part.T.compress(block.weight > 0, -1).T for part in block))
                 pending = update(design, own, None if pending is None else pending[0])[None]
             continue
         if mesh is not None:

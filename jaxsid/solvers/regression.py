@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
+from scipy.linalg.lapack import dposv, dpotrf, dsyev, dtrtri  # pyright: ignore
 
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
@@ -136,6 +137,9 @@ class Regression:
         self.fetch(columns)
         return np.array([self._streamed[column] for column in columns])
 
+    def row(self, column: int) -> Float[np.ndarray, " all"]:
+        return self.products([column])[0] if self.matrix is None else self.matrix[column]
+
     def project(self, chosen: Any, target: int) -> tuple[np.ndarray, ...]:
         """With LLᵀ the Gram matrix of the `chosen` columns: L⁻¹, every column's coordinates in
         their orthonormal basis, and the squared norm and product with `target` of what is left.
@@ -145,8 +149,11 @@ class Regression:
             coordinates = basis.T @ self.factor
             left = self.factor - basis @ coordinates
             return inverse, coordinates, _squared_norms(left), left[:, target] @ left
-        products = self.products([*chosen, target])
-        inverse = np.linalg.inv(np.linalg.cholesky(products[:-1, chosen]))
+        products = self.products([*chosen.tolist(), target])
+        lower, failed = dpotrf(products[:-1].take(chosen, 1), lower=True)
+        if failed:
+            raise np.linalg.LinAlgError
+        inverse = dtrtri(lower, lower=True)[0]
         coordinates = inverse @ products[:-1]
         correlations = products[-1] - coordinates[:, target] @ coordinates
         return inverse, coordinates, self.diagonal - _squared_norms(coordinates), correlations
@@ -155,19 +162,20 @@ class Regression:
         """`project` with one more column, by one step of Cholesky's factorisation."""
         inverse, coordinates, norms, correlations = projection
         root, known, size = math.sqrt(norms[column]), coordinates[:, column], len(inverse)
-        row = (self.products([column])[0] - known @ coordinates) / root
+        row = (self.row(column) - known.dot(coordinates)) / root
         larger = np.zeros((size + 1, size + 1))
         larger[:size, :size] = inverse
-        larger[size, :size], larger[size, size] = known @ inverse / -root, 1 / root
+        larger[size, :size], larger[size, size] = known.dot(inverse) / -root, 1 / root
         left = norms - row * row, correlations - row[target] * row
         return larger, np.concatenate([coordinates, row[None]]), *left
 
     def condition(self, columns: Any) -> float:
         """The condition number of these columns' Gram matrix, each scaled to unit norm."""
-        norms = np.sqrt(self.diagonal[list(columns)])
-        if len(columns) == 0 or not (norms > 0).all():
-            return math.inf if len(columns) else 1
-        values = np.linalg.eigvalsh(self.products(columns)[:, columns] / np.outer(norms, norms))
+        norms = np.sqrt(self.diagonal[columns])
+        if not norms.all():
+            return math.inf
+        gram = self.products(columns).take(columns, 1) / (norms[:, None] * norms)
+        values = dsyev(gram, compute_v=False)[0]
         return values[-1] / values[0] if values[0] > 0 else math.inf
 
     def rescaled(self, scaling: Scaling) -> "Regression":
@@ -177,9 +185,9 @@ class Regression:
             return Regression(rows, self.terms)
         slopes = old.u_scale / scaling.u_scale, old.y_scale / scaling.y_scale
         shifts = scaling.scale_u(old.u_offset), scaling.scale_y(old.y_offset)
-        count, outputs = len(self.terms), list(rows.outputs)
-        change = np.diag(np.concatenate([np.zeros(count), slopes[1][outputs]]))
-        change[0, count:] = shifts[1][outputs]
+        count, change = len(self.terms), np.zeros(self.matrix.shape)
+        for column, output in enumerate(rows.outputs, count):
+            change[column, column], change[0, column] = slopes[1][output], shifts[1][output]
         per_regressor = (rows.table.per_regressor(*pair) for pair in (slopes, shifts))
         change[:count, :count] = expansion(self.terms, *per_regressor)
         other = copy.copy(self)
@@ -212,20 +220,10 @@ class Regression:
 
     def variance(self, output: int, columns: Any, coefficients: Any) -> Any:
         """That of the errors of these least-squares coefficients. A column of -1 is padding."""
-        target, freedom = self.target(output), self.count - (columns >= 0).sum(dtype=float)
-        energy, explained = (
-            self.diagonal[target],
-            self.products([target])[0][columns] @ coefficients,
-        )
-        return self.xp.maximum(energy - explained, self.rounding * energy) / self.xp.maximum(
-            freedom, 1
-        )
-
-    def information(self, output: int, columns: Any, coefficients: Any) -> Any:
-        """The columns' Gram matrix over the variance of the errors of these coefficients."""
-        used, products = columns >= 0, self.products(columns)[:, columns]
-        gram = self.xp.where(used[:, None] & used[None], products, 0)
-        return gram / self.variance(output, columns, coefficients)
+        target, xp = self.target(output), self.xp
+        energy, explained = self.diagonal[target], self.row(target)[columns] @ coefficients
+        freedom = xp.maximum(self.count - (columns >= 0).sum(dtype=float), 1)
+        return xp.maximum(energy - explained, self.rounding * energy) / freedom
 
     def _solve_gram(self, output: int, columns: Any) -> np.ndarray | None:
         """None where the normal equations would lose too many digits."""
@@ -237,7 +235,7 @@ class Regression:
         if condition > _FAIRLY_CONDITIONED:
             return None
         products = self.products(columns)
-        solution = np.linalg.solve(products[:, columns], products[:, target])
+        solution = dposv(products.take(columns, 1), products[:, target])[1]
         noisy = solution @ products[:, target] < (1 - _NOISY) * self.diagonal[target]
         return solution if noisy or condition <= _WELL_CONDITIONED else None
 

@@ -1,4 +1,4 @@
-"""What every solver ends in."""
+"""What an iterative solver ends in."""
 
 import functools
 from collections.abc import Callable
@@ -19,10 +19,10 @@ class Solution:
     inform: Callable[[], Any]
 
     @functools.cached_property
-    def information(self) -> Float[Any, "*outputs parameters parameters"]:
+    def information(self) -> Float[Any, "parameters parameters"]:
         """JᵀJ over the errors' variance: for white errors, the inverse of the covariance.
 
-        It is in scaled units, and formed only when read, since it can outweigh the fit. Least
-        squares has a matrix for each output. What is not fitted has rows of zeros.
+        It is in scaled units, and formed only when read, since it can outweigh the fit. What
+        is not fitted has rows of zeros.
         """
         return self.inform()

@@ -4,6 +4,7 @@ All of it is small algebra on the Gram rows of the chosen terms, so it runs on t
 trace the same moves act on a fixed number of places, of which -1 marks the empty ones.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxsid.core.precision import choose
+from jaxsid.core.precision import at_top_level, choose
 from jaxsid.solvers.control import branch, loop
 from jaxsid.solvers.regression import Regression
 
@@ -42,10 +43,7 @@ class Subset(NamedTuple):
     size: Any
     loss: Any
     floor: Any
-
-    @property
-    def terms(self) -> Any:
-        return (self.columns >= 0).sum()
+    terms: Any
 
 
 class Stop(NamedTuple):
@@ -81,11 +79,12 @@ class Stepwise:
         self.preference = 1 - np.arange(len(diagonal)) * (1e-11 / len(diagonal))
         none = xp.full(places, -1, np.int32), xp.eye(places), xp.zeros((places, len(diagonal)))
         sizes = 0 * self.energy, self.energy, regression.rounding * self.energy
-        self.start = Subset(*none, diagonal, regression.products([self.target])[0], *sizes)
+        self.start = Subset(*none, diagonal, regression.row(self.target), *sizes, np.int32(0))
         self.empty = self.start
         for column in forced:
             self.start = self.or_else(np.append(self.start.columns, column), self.start)
         self.forced = len(self.start.columns) - places
+        self._in_order: Subset | None = None
 
     def subset(self, columns: Int[Any, " chosen"], near: Subset | None = None) -> Subset:
         """The fit on these columns, which is quicker if `near` is that on all but the last."""
@@ -99,12 +98,14 @@ class Stepwise:
                 projection = regression.project(columns, self.target)
         except np.linalg.LinAlgError:
             return self.empty._replace(loss=np.float64(np.inf))
-        inverse, coordinates, norms, correlations = projection
-        inflation = xp.where(columns >= 0, (inverse**2).sum(axis=0) * self.floors[columns], 0)
-        size = (coordinates[:, self.target] @ inverse) ** 2 @ regression.diagonal[columns]
-        floor = self.empty.floor + regression.rounding * size
+        inverse, coordinates, norms, _ = projection
+        inflation = (inverse * inverse).sum(axis=0) * self.floors[columns]
+        size = coordinates[:, self.target].dot(inverse) ** 2 @ regression.diagonal[columns]
+        floor, terms = self.empty.floor + regression.rounding * size, np.int32(len(columns))
+        if xp is not np:
+            inflation, terms = xp.where(columns >= 0, inflation, 0), (columns >= 0).sum()
         loss = choose(inflation.max() < 1, xp.maximum(norms[self.target], floor), np.float64("inf"))
-        return Subset(columns, inverse, coordinates, norms, correlations, size, loss, floor)
+        return Subset(columns, *projection, size, loss, floor, terms)
 
     def or_else(self, columns: Int[Any, " chosen"], other: Subset) -> Subset:
         """The fit on these columns, or `other` if they are dependent."""
@@ -119,7 +120,9 @@ class Stepwise:
             pruned = _repeat(lambda s: self._prune(s, stop), swapped, lambda s: s.terms > least)
             return pruned, pruned.terms < subset.terms
 
-        least, subset = self.forced + 1, self._forward(start or self.start, stop)
+        least, start = self.forced + 1, start or self.start
+        subset = self._leap(start, stop) or self._forward(start, stop)
+        self._in_order = subset if start is self.empty else None
         return _repeat(refined, subset) if refine else subset
 
     def criterion(self, subset: Subset, penalty: Any) -> Any:
@@ -141,16 +144,42 @@ class Stepwise:
 
     def ranked(self, subset: Subset) -> Subset:
         """The same terms, in the order in which forward regression would pick them."""
+        if subset is self._in_order:
+            return subset
         left = subset.coordinates[:, [*subset.columns, self.target]]
         order: list[int] = []
         for _ in subset.columns:
-            norms = np.maximum((left[:, :-1] ** 2).sum(axis=0), 1e-300)
-            gains = (left[:, -1] @ left[:, :-1]) ** 2 / norms
+            products = left.T.dot(left)
+            gains = products[-1, :-1] ** 2 / np.maximum(products.diagonal()[:-1], 1e-300)
             gains[order] = -1
             order.append(int(gains.argmax()))
-            direction = left[:, order[-1]]
-            left = left - direction[:, None] * (direction @ left / (direction @ direction))
+            shares = products[order[-1]] / products[order[-1], order[-1]]
+            left -= left[:, order[-1], None] * shares
         return self.or_else(subset.columns[order], subset)
+
+    def _leap(self, subset: Subset, stop: Stop) -> Subset | None:
+        """`_forward` to a count of terms, checked only at the end. None if that is in doubt."""
+        gram, target, known = self.regression.matrix, self.target, len(subset.columns)
+        if gram is None or self.regression.factor is not None or stop != Stop(stop.terms or 1):
+            return None
+        coordinates = np.zeros((min(self.forced + (stop.terms or 0), len(gram)), len(gram)))
+        coordinates[:known], columns = subset.coordinates, subset.columns.tolist()
+        norms, correlations = subset.norms.copy(), subset.correlations.copy()
+        least, margin = self._usable_above, _NEAR_FLOOR * subset.floor
+        norms[subset.columns] = np.inf
+        for row in coordinates[known:]:
+            norms[norms <= least] = np.inf
+            gains = correlations * correlations * self.preference / norms
+            if not gains[column := gains.argmax()] > margin:
+                return None
+            unexplained = gram[column] - coordinates[:, column].dot(coordinates)
+            np.divide(unexplained, math.sqrt(norms[column]), row)
+            norms -= row * row
+            correlations -= row[target] * row
+            norms[column] = np.inf
+            columns.append(column)
+        found = self.subset(np.array(columns))
+        return found if _NEAR_FLOOR * found.floor < found.loss < np.inf else None
 
     def _forward(self, subset: Subset, stop: Stop) -> Subset:
         most, penalty = stop.terms or len(self.allowed), 0 if stop.penalty is None else stop.penalty
@@ -192,8 +221,11 @@ class Stepwise:
         costs = xp.where(subset.columns[self.forced :] >= 0, lost**2, np.inf)
         price = subset.loss * xp.expm1(penalty / self.regression.count)
         worth = xp.maximum(xp.maximum(subset.floor, price), (stop.ratio or 0) * self.energy)
-        rest = self._without(subset.columns, costs.argmin())
-        smaller = branch(costs.min() < worth, lambda: self.or_else(rest, subset), lambda: subset)
+        smaller = branch(
+            costs[cheapest := costs.argmin()] < worth,
+            lambda: self.or_else(self._without(subset.columns, cheapest), subset),
+            lambda: subset,
+        )
         return smaller, smaller.terms < subset.terms
 
     def _freed(self, subset: Subset) -> Float[Any, "droppable all"]:
@@ -203,13 +235,13 @@ class Stepwise:
 
     def _without(self, columns: Any, droppable: Any) -> Int[Any, " chosen"]:
         if self.xp is np:
-            return np.delete(columns, self.forced + droppable)
+            return columns[np.arange(len(columns)) != self.forced + droppable]
         rest = jnp.delete(columns, self.forced + droppable, assume_unique_indices=True)
         return jnp.append(rest, np.int32(-1))
 
     def _with(self, columns: Any, column: Any) -> Int[Any, " chosen"]:
         if self.xp is np:
-            return np.append(columns, column)
+            return np.concatenate([columns, [column]])
         return columns.at[(columns >= 0).sum()].set(column.astype(np.int32))
 
     def _gains(self, subset: Subset, correlations: Any, norms: Any) -> Float[Any, "moves all"]:
@@ -238,7 +270,12 @@ class Stepwise:
 
 def _repeat(move: Any, state: Any, allowed: Any = lambda _: True) -> Any:
     """`move` gives the next state, and whether to go on for as long as that is `allowed`."""
-    return loop(lambda c: c[1] & allowed(c[0]), lambda c: move(c[0]), (state, np.True_))[0]
+    going = np.True_
+    if not at_top_level():
+        return loop(lambda c: c[1] & allowed(c[0]), lambda c: move(c[0]), (state, going))[0]
+    while going and allowed(state):
+        state, going = move(state)
+    return state
 
 
 def _put(array: Any, index: Any, value: float) -> Any:

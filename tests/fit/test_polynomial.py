@@ -15,8 +15,6 @@ import jaxsid
 from jaxsid import Data, InputError, Lags, equation, error_reduction, fit_polynomial
 from jaxsid.fit.noise import invertible
 from jaxsid.fit.polynomial import polynomial_path
-from jaxsid.fit.term_search import TermSearch
-from jaxsid.solvers.stepwise import Stop
 from jaxsid.solvers.terms import candidate_terms
 from jaxsid.systems import chong_plant, chong_training, kondo_records
 
@@ -330,13 +328,3 @@ def test_an_unstable_plant_is_not_passed_off_as_a_stable_one():
     with pytest.raises(InputError, match="criterion='ebic'"):
         jaxsid.fit_polynomial(data, Lags(1, 1))
     assert jaxsid.score(jaxsid.fit_polynomial(data, Lags(1, 1), criterion="ebic"), data, 1).fit > 98
-
-
-def test_the_information_matrix_is_that_of_the_chosen_terms():
-    u, noise = np.random.default_rng(0).normal(size=(2, 200))
-    data, table = Data(u=u, y=u**2 + u + 0.1 * noise), Lags(nb=1, nk=0).regressors(1, 1)
-    found = TermSearch(data, table, 3, centre=False).solution(lambda _: Stop(2), True, "ebic")
-    x, y = found.model.scaling.scale_u(u[:, None]), found.model.scaling.scale_y(data.y)
-    design = x ** (found.model.cell.terms >= 0).sum(axis=2)
-    variance = np.linalg.lstsq(design, y)[1] / 198
-    np.testing.assert_allclose(found.information[0], design.T @ design / variance)

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import jaxsid
 from jaxsid import Data, Lags, score, train
-from jaxsid.fit.arx import arx_solution
 from tests import oracles
 from tests.handmade import linear
 
@@ -78,8 +77,8 @@ def test_arx_of_several_outputs_with_their_own_lags():
     lags = Lags(na=[[9, 0], [9, 9]], nb=9)
 
     def study(u, y):
-        found = arx_solution(Data(u=u, y=y), lags.regressors(2, 2), intercept=False)
-        return found.model.cell.weights, found.information / 1e5
+        model = jaxsid.fit_arx(Data(u=u, y=y), lags, intercept=False)
+        return model.cell.weights, model.info.details["innovation_variance"]
 
     for traced, plain in zip(*both_ways(study, us, ys), strict=True):
         assert_allclose(traced, plain, rtol=0.01, atol=1e-3)
