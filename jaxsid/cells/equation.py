@@ -22,17 +22,8 @@ Layout = tuple[tuple[str, tuple[int, ...]], ...]
 
 _LINEAR = {
     *("add", "add_any", "sub", "neg", "broadcast_in_dim", "reshape", "squeeze", "slice", "rev"),
-    *(
-        "concatenate",
-        "split",
-        "stack",
-        "unstack",
-        "transpose",
-        "reduce_sum",
-        "pad",
-        "copy",
-        "cumsum",
-    ),
+    *("concatenate", "split", "stack", "unstack", "transpose", "reduce_sum", "pad", "copy"),
+    "cumsum",
 }
 _LINEAR_IN_FIRST = {"div", "gather", "dynamic_slice"}
 

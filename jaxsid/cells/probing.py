@@ -112,9 +112,8 @@ def fixed_steps(cell: ODE) -> int:
     if cell.method == "exponential":
         # Room for a long gap between samples costs only six more squarings.
         norm = abs(scaled_slopes(cell)[0]).sum(axis=(1, 2)).max(initial=0) + cell.interpolated
-        return 2 ** int(
-            np.clip(np.ceil(np.log2(1024 * norm * cell.integration.sample_time + 1)), 4, 60)
-        )
+        halvings = np.ceil(np.log2(1024 * norm * cell.integration.sample_time + 1))
+        return 2 ** int(np.clip(halvings, 4, 60))
     offset, scale = (each[: cell.probes.shape[1]] for each in cell.scales)
     hidden, u = np.split((cell.probes - offset) / scale, [size], axis=1)
     hidden, u = np.tile(hidden, (2, 1)), np.vstack([u, np.roll(u, PROBES // 2, axis=0)])

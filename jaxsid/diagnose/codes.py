@@ -7,8 +7,9 @@ import numpy as np
 from jaxsid.diagnose.coincidence import caused
 from jaxsid.diagnose.predictor import Predictor, surprise
 from jaxsid.diagnose.responses import is_answered, is_ignored
-from jaxsid.diagnose.series import Indices, Log, Mask, Series, bridged, covering, stretches, thinned
+from jaxsid.diagnose.series import Indices, Log, Mask, Series, covering, stretches, thinned
 from jaxsid.diagnose.suspects import ABSURD, FEWEST_SAMPLES, FEWEST_VISITS, Suspect, is_notorious
+from jaxsid.records.gaps import bridged
 
 # One jump to a value and back counts from so many usual misses, and the median of many from fewer.
 _MISSES, _POOLED_MISSES = 8.0, 2.5
@@ -112,7 +113,7 @@ class Codes:
         log, series, value = self.log, self.log.series(output), suspect.value
         hidden = series.values == value
         first, end = stretches(hidden, series.opens)
-        rows, after = series.rows[hidden], end - series.closes[end - 1]
+        rows, after = series.rows[hidden], series.following(end)
         if suspect.place == "far" and is_notorious(value):
             return rows
         edges = np.array(

@@ -1,14 +1,17 @@
 """Which inputs matter, and after what delay."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from jaxsid.diagnose.series import LONGEST_DELAY
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
-from jaxsid.records.lags import Lags
+from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.arx_losses import ArxLosses
 from jaxsid.solvers.least_squares import complete_rows
 
-_LONGEST_DELAY, _MOST_COLUMNS = 400, 1000
+_MOST_COLUMNS = 1000
 _WINDOW, _ORDER, _USUAL_LAGS = 5, 4, 20
 
 
@@ -18,7 +21,7 @@ def find_delays(data: Data, earliest: dict[int, int], longest: int) -> dict[int,
     Each input's square is tried beside it, since a linear test alone is blind to an even effect.
     """
     inputs, outputs, usual = list(earliest), len(data.outputs), len(data) // len(data.records)
-    affordable = min(usual // 6, _MOST_COLUMNS // (2 * len(inputs)), _LONGEST_DELAY + _WINDOW)
+    affordable = min(usual // 6, _MOST_COLUMNS // (2 * len(inputs)), LONGEST_DELAY + _WINDOW)
     reach = max(min(affordable, longest), 1)
     window = int(np.clip(len(data) // (20 * len(inputs)), 1, min(_WINDOW, reach)))
     order = int(np.clip(len(data) // (20 * outputs), 1, min(_ORDER, reach)))
@@ -58,13 +61,23 @@ def find_delays(data: Data, earliest: dict[int, int], longest: int) -> dict[int,
         clear = np.log(rows) + 4 + 2 * np.log(max(len(trials) / _USUAL_LAGS, 1))
         sharp = [rise.max() > clear for rise in np.diff(costs, axis=0)]
         if any(lost):
-            delays[index] = int(
-                trials[min(lost.index(True) - 1, [*sharp, True].index(True)), place]
-            )
+            dropped = min(lost.index(True) - 1, [*sharp, True].index(True))
+            delays[index] = int(trials[dropped, place])
     doubtful = {index: earliest[index] for index in inputs if index not in delays}
     if not delays or not doubtful:
         return delays or doubtful
     return delays | _acting_in_products(data, doubtful, delays, order)
+
+
+def delayed_rows(
+    data: Data, delays: Mapping[int, int], na: int, nb: int
+) -> tuple[Regressors, np.ndarray, np.ndarray]:
+    """An ARX table for the inputs in `delays`, its rows ending in a 1, and the outputs."""
+    inputs = len(data.inputs)
+    spans = [range(delays[i], delays[i] + nb) if i in delays else () for i in range(inputs)]
+    table = Lags(na=na, u=spans).regressors(inputs, len(data.outputs))
+    x, y = complete_rows(data, table, Scaling.of(data))
+    return table, np.column_stack([x, np.ones(len(x))]), y
 
 
 def _acting_in_products(
@@ -73,12 +86,7 @@ def _acting_in_products(
     """The inputs that show no effect alone, but do when multiplied by another signal."""
     first = doubtful | delays
     count = 1 if len(first) > 16 else 3
-    spans = [
-        range(first[i], first[i] + count) if i in first else () for i in range(len(data.inputs))
-    ]
-    table = Lags(na=min(order, count), u=spans).regressors(len(data.inputs), len(data.outputs))
-    x, y = complete_rows(data, table, Scaling.of(data))
-    x = np.column_stack([x, np.ones(len(x))])
+    table, x, y = delayed_rows(data, first, min(order, count), count)
     owners = np.concatenate([np.full(len(table.y.lag), -1), table.u.channel, [-1]])
     known = x[:, ~np.isin(owners, list(doubtful))]
     errors = y - known @ np.linalg.lstsq(known, y)[0]

@@ -28,8 +28,9 @@ from jaxsid.diagnose.time_scales import (
     sketched,
 )
 from jaxsid.model.scaling import Scaling
-from jaxsid.records.data import Data, check_data, interpolated
+from jaxsid.records.data import Data, check_data
 from jaxsid.records.excerpts import at_most
+from jaxsid.records.gaps import interpolated
 
 _SHORTEST_RECORD, _SAMPLE_ROWS = 6, 8000
 _UNSTABLE_POLE, _UNTENABLE_POLE = 1.02, 2.0
@@ -169,9 +170,8 @@ class Diagnosis:
         if not found.open_loop:
             text = f"Feedback to {name!r} cannot be ruled out"
             barred = self.direct is None and not found.determined
-            text += ", so no model has a direct term from it; direct=True (--direct) allows one" * (
-                barred
-            )
+            if barred:
+                text += ", so no model has a direct term from it; direct=True (--direct) allows one"
             yield Finding("feedback", f"{text}.", barred)
         if found.determined and not self.direct:
             text = (
@@ -227,16 +227,20 @@ def diagnose(
     looks for no rails. `direct` says whether u(t) may reach y(t); by default it may where feedback
     is ruled out.
     """
-    rows = max(len(record.y) for record in check_data(data).records)
+    rows = check_data(data).longest
     if rows < _SHORTEST_RECORD:
         raise InputError(f"too few rows: {rows}, where a record of {_SHORTEST_RECORD} is needed")
     longest = rows if longest_delay is None else check_count(longest_delay, "longest_delay", 0)
+    if direct not in (None, True, False):
+        raise InputError(f"direct is True, False or None, not {direct!r}")
     Scaling.of(data)  # names a channel that has no samples
     with one_blas_thread():
         faults = find_faults(data) if repair else ()
         data = repaired(data, faults)
         sample = interpolated(at_most(data, _SAMPLE_ROWS))
-        sample = sample.with_records([r for r in sample.records if np.isfinite(np.hstack(r)).all()])
+        if not (whole := [r for r in sample.records if np.isfinite(np.hstack(r)).all()]):
+            raise InputError("no record has samples of every channel; select those of one kind")
+        sample = sample.with_records(whole)
         redundant = uninformative_inputs(data)
         found = {i: excitation(sample, i) for i in range(len(data.inputs)) if i not in redundant}
         longest = min(longest, rows // 2, len(data) // 5)

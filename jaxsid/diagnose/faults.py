@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
-from jax.core import Tracer
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
+from jaxsid.core.precision import array_module
 from jaxsid.diagnose.codes import Codes, absurd
 from jaxsid.diagnose.freezes import frozen_input, frozen_output, stalled
 from jaxsid.diagnose.series import Indices, Log, stretches
@@ -128,13 +128,11 @@ def check_values(data: Data) -> None:
 
     Other outliers pass. Unless a value stands apart, this is one quick pass over each channel.
     """
-    if any(isinstance(part, Tracer) for record in data.records for part in record):
+    if array_module(data) is not np:
         return
-    tables = [
-        np.asarray(own[0]) if len(own) == 1 else np.vstack(own)
-        for own in zip(*data.records, strict=True)
-    ]
-    columns = [*tables[0].T, *tables[1].T]
+    sides = zip(*data.records, strict=True)
+    tables = (np.asarray(own[0]) if len(own) == 1 else np.vstack(own) for own in sides)
+    columns = [column for table in tables for column in table.T]
     found = [outlying(column) for column in columns]
     if not any(found):
         return

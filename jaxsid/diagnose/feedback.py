@@ -20,6 +20,7 @@ _MEMORY, _CONTROLLER_ORDER = 10, 3
 _HARMLESS = 0.05
 # With less than this share of its surprise left once y(t) is known, an input is a function of it.
 _DETERMINED, _GOVERNED = 0.02, 0.002
+_RANK = 1e-10
 
 
 class Excitation(NamedTuple):
@@ -48,7 +49,8 @@ def excitation(data: Data, index: int) -> Excitation:
         )
 
     def left(*lags: int) -> float:
-        return _unexplained(known(*lags), u)
+        columns = known(*lags)
+        return float(np.mean((u - columns @ np.linalg.lstsq(columns, u, _RANK)[0]) ** 2))
 
     def chance(parameters: int) -> float:
         return float(np.exp(-(parameters + 4 * np.sqrt(2 * parameters)) / len(u)))
@@ -59,13 +61,10 @@ def excitation(data: Data, index: int) -> Excitation:
     held = 0 < len(moves) < 0.6 * len(u) and np.median(moves) > 0.4
     white = left(memory) > 0.95 * chance(memory)
     # A moving setpoint hides a controller from the whole record, but not between its steps.
-    with_present, without = known(order, 0, order), known(order, 1, order)
-    pieces = np.array_split(np.arange(len(u)), max(len(u) // (2 * with_present.shape[1] + 4), 1))
-    shares = [
-        (_unexplained(with_present[rows], u[rows]) + 1e-20)
-        / (_unexplained(without[rows], u[rows]) + 1e-20)
-        for rows in pieces[:: len(pieces) // 100 + 1]
-    ]
+    with_present, without = (np.column_stack([known(order, first, order), u]) for first in (0, 1))
+    pieces = np.array_split(np.arange(len(u)), max(len(u) // (2 * with_present.shape[1] + 2), 1))
+    pieces = pieces[:: len(pieces) // 100 + 1]
+    shares = _unexplained_in(pieces, with_present) / _unexplained_in(pieces, without)
     governed = np.quantile(shares, 0.25) < _GOVERNED
     foreseen = left(memory, 1, memory) < (1 - _HARMLESS) * chance(memory * outputs) * left(memory)
     determined = left(order, 0, order) < _DETERMINED * left(order, 1, order)
@@ -74,5 +73,12 @@ def excitation(data: Data, index: int) -> Excitation:
     return Excitation(open_loop, determined and not open_loop, bool(poor))
 
 
-def _unexplained(known: np.ndarray, u: np.ndarray) -> float:
-    return float(np.mean((u - known @ np.linalg.lstsq(known, u, rcond=1e-10)[0]) ** 2))
+def _unexplained_in(pieces: list[np.ndarray], table: np.ndarray) -> Float[np.ndarray, " pieces"]:
+    """The mean square that the other columns leave of the last, in each piece of the rows."""
+    stack = np.zeros((len(pieces), len(pieces[0]), table.shape[1]))
+    for padded, rows in zip(stack, pieces, strict=True):
+        padded[: len(rows)] = table[rows]
+    basis, sizes, _ = np.linalg.svd(stack[..., :-1], full_matrices=False)
+    basis *= (sizes > _RANK * sizes[:, :1])[:, None]
+    left = stack[..., -1:] - basis @ (basis.mT @ stack[..., -1:])
+    return (left**2).sum(axis=(1, 2)) / list(map(len, pieces)) + 1e-20

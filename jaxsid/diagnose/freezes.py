@@ -32,7 +32,7 @@ def frozen_output(log: Log, output: int) -> Indices:
     first, end = _doubtful_runs(series)
     if not len(first):
         return series.rows[:0]
-    y, held, after = series.values, series.values[first], end - series.closes[end - 1]
+    y, held, after = series.values, series.values[first], series.following(end)
     around = series.neighbours(first, np.arange(-_AROUND, 0))
     samples = np.unique(np.concatenate([first, after, around.ravel()]))
     predictor, predicted = Predictor(log, series, y), y.copy()
@@ -113,7 +113,7 @@ def _should_have_moved(predictor: Predictor, first: Indices, end: Indices) -> Ma
     course = course.clip(series.values.min(), series.values.max())
     least = max(_FREE_MISSES * miss, _VISIBLE * series.values.std(), 2 * series.resolution)
     # What sticks, as in backlash, sets off from where it stood. A frozen sensor catches up.
-    lengths, after = end - first, end - series.closes[end - 1]
+    lengths, after = end - first, series.following(end)
     due = course[lengths.cumsum() - 1] - course[_offsets(lengths)]
     telling = (np.abs(due) > least) & (after == end)
     if 2 * np.sum(series.steps[after[telling]] / due[telling] < 1 / 3) > telling.sum():

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxsid.records.data import Data
+from jaxsid.records.gaps import bridged
 
 Values = Float[np.ndarray, " samples"]
 Mask = Bool[np.ndarray, " samples"]
@@ -50,8 +51,9 @@ class Log(NamedTuple):
         return self._replace(table=np.where(hidden, np.nan, self.table)) if hidden.any() else self
 
     def filled(self, channel: int) -> Values:
-        """The channel with its gaps bridged."""
-        return bridged(self.table[channel], np.isnan(self.table[channel]))
+        """The channel with its gaps bridged, or zero if it is all gap."""
+        values, missing = self.table[channel], np.isnan(self.table[channel])
+        return np.zeros(len(values)) if missing.all() else bridged(values, missing)
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,14 @@ class Series:
         """The change that led to each sample."""
         return changes(self.values, self.opens)
 
+    def usual_step(self, share: float) -> float:
+        """The size that this share of the steps stay within."""
+        return float(np.quantile(np.abs(self.steps), share))
+
+    def following(self, end: Indices) -> Indices:
+        """The sample after each stretch that has this `end`, or its last if its record ends."""
+        return end - self.closes[end - 1]
+
     @cached_property
     def resolution(self) -> float:
         """The smallest step: a sensor's count, a historian's deadband, or next to nothing."""
@@ -124,17 +134,6 @@ class Series:
 
 def changes(values: Values, opens: Mask) -> Values:
     return np.where(opens, 0.0, np.diff(values, prepend=values[:1]))
-
-
-def bridged(values: Values, hidden: Mask) -> Values:
-    """Straight lines in place of the hidden samples."""
-    if not hidden.any():
-        return values
-    if hidden.all():
-        return np.zeros(len(values))
-    filled = values.copy()
-    filled[hidden] = np.interp(np.flatnonzero(hidden), np.flatnonzero(~hidden), values[~hidden])
-    return filled
 
 
 def stretches(mask: Mask, opens: Mask) -> tuple[Indices, Indices]:

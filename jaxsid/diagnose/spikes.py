@@ -49,7 +49,7 @@ def output_spikes(log: Log, modelled: Log, output: int) -> Indices:
     first, end = series.runs
     visible &= ~np.isin(y, np.intersect1d(y[first[end - first > _WIDEST]], [y.min(), 0, y.max()]))
     # The grossest are set aside from the start, or they would bend the predictor.
-    suspects = visible & (excursion > 3 * np.quantile(np.abs(series.steps), 0.75))
+    suspects = visible & (excursion > 3 * series.usual_step(0.75))
     if not visible.any():
         return series.rows[:0]
     gross, values = suspects, np.where(suspects, course, y)
@@ -69,7 +69,7 @@ def output_spikes(log: Log, modelled: Log, output: int) -> Indices:
     if spikes.any():
         # The responses that the predictor did foresee show the delay for those that it did not.
         first, end = stretches(gross | suspects, series.opens)
-        explained = caused(log, series, np.array([first, end - series.closes[end - 1]])).any(axis=0)
+        explained = caused(log, series, np.array([first, series.following(end)])).any(axis=0)
         spikes &= ~covering(first[explained], end[explained], len(y))
     return series.rows[spikes & (spikes.mean() <= _MOST_SPIKES)]
 
@@ -98,7 +98,7 @@ def _isolated(
     size = np.maximum.reduceat(misses * suspects, first)
     # Behind a gap, the predictor knows no more than how far the output usually steps.
     blind = _behind_a_gap(log, predictor, first)
-    usual = np.where(blind, max(usual, np.quantile(np.abs(series.steps), 0.9) / 1.645), usual)
+    usual = np.where(blind, max(usual, series.usual_step(0.9) / 1.645), usual)
     # A rough passage has other large misses, and a real upset leaves a tail or rings.
     nearby = (
         np.maximum(*(np.quantile(misses[side], 0.8, axis=1) for side in (before, after))) / 1.28

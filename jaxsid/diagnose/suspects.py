@@ -110,7 +110,7 @@ def suspects(series: Series) -> list[Suspect]:
     piled = np.flatnonzero(visits >= np.maximum(_PILE_UP * (beside - 1), FEWEST_VISITS))
     piled = piled[np.argsort(-visits[piled], kind="stable")[:_MOST_CODES]]
     # A coarse signal passes through these all the time, but not by a leap.
-    leap = 3 * np.quantile(np.abs(series.steps), 0.75)
+    leap = 3 * series.usual_step(0.75)
     usual = [each for each in (0, -1) if (np.abs(series.steps[series.values == each]) > leap).any()]
     for value in [*levels[piled], *usual] * (len(levels) > 2):
         found.setdefault(float(value), Suspect(float(value), "among", value in (0, -1)))

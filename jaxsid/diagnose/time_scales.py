@@ -9,13 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxsid.cells.linear import determinant_roots
 from jaxsid.core.errors import InputError
+from jaxsid.diagnose.delays import delayed_rows
 from jaxsid.model.scaling import Scaling
 from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
-from jaxsid.records.lags import Lags
 from jaxsid.solvers.arma import DISTURBANCES
 from jaxsid.solvers.estimate import Values
-from jaxsid.solvers.least_squares import complete_rows
 from jaxsid.solvers.process.forms import LONGEST_DELAY, Paths, Rules, form_of, path_values, sources
 from jaxsid.solvers.process.search import searched
 from jaxsid.solvers.series import output_series
@@ -55,7 +54,7 @@ def sketched(data: Data, direct: Sequence[bool], longest: int) -> Sketch | None:
         outputs = output_series(sample, scaling)
     except InputError:
         return None
-    longest = min(longest, max(len(record.y) for record in sample.records) // 6, LONGEST_DELAY)
+    longest = min(longest, sample.longest // 6, LONGEST_DELAY)
     rules = [Rules((-float(own), float(longest))) for own in direct]
     budget = _BUDGET + _BUDGET_PER_INPUT * len(rules)
     found = [searched(s, Paths(rules, s.longest), DISTURBANCES["auto"], budget) for s in outputs]
@@ -86,23 +85,20 @@ def forecast_horizon(data: Data) -> int:
         response = np.eye(order)[-1]
         for _ in range(_LONGEST_FORECAST - 1):
             response = np.append(response, response[-order:] @ weights)
-        misses = np.var(rows[:, -1] - rows[:, :-1] @ weights) * np.cumsum(
-            response[order - 1 :] ** 2
-        )
+        variance = np.var(rows[:, -1] - rows[:, :-1] @ weights)
+        misses = variance * np.cumsum(response[order - 1 :] ** 2)
         horizons.append(np.sum(misses < own.var() / 2))
     return max(int(np.median(horizons)), 1)
 
 
 def largest_pole(data: Data, delays: Mapping[int, int]) -> float:
     """The size of the largest pole, as the lesser of what ARX models of two orders give."""
-    inputs, outputs, sizes = len(data.inputs), len(data.outputs), []
+    outputs, sizes = len(data.outputs), []
     for order in (2, 4):
-        spans = [range(delays[i], delays[i] + order) if i in delays else () for i in range(inputs)]
-        table = Lags(na=order, u=spans).regressors(inputs, outputs)
-        x, y = complete_rows(data, table, Scaling.of(data))
+        table, x, y = delayed_rows(data, delays, order, order)
         if len(y) < 10 * table.size:
             return 0.0
-        weights = np.linalg.lstsq(np.column_stack([x, np.ones(len(x))]), y)[0][: order * outputs]
+        weights = np.linalg.lstsq(x, y)[0][: order * outputs]
         a = np.dstack([np.eye(outputs), np.zeros((outputs, outputs, order))])
         a[:, table.y.channel, table.y.lag] = -weights.T
         sizes.append(abs(determinant_roots(a)).max(initial=0))

@@ -19,7 +19,8 @@ from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import predict, simulate
 from jaxsid.model.rollout import Horizon
 from jaxsid.records.channels import find_channels
-from jaxsid.records.data import Data, Record, interpolated
+from jaxsid.records.data import Data, Record
+from jaxsid.records.gaps import interpolated
 from jaxsid.records.lags import Lags
 from jaxsid.search.pareto_rbf import fit_pareto_rbf
 

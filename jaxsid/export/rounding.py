@@ -15,7 +15,8 @@ from jaxsid.core.precision import cast
 from jaxsid.export.compiler import NotCompiled, compiled
 from jaxsid.export.translation import exported
 from jaxsid.model.base import AbstractModel
-from jaxsid.records.data import Data, Record, interpolated, with_channels
+from jaxsid.records.data import Data, Record, with_channels
+from jaxsid.records.gaps import interpolated
 
 _ROWS, _LONGEST_HOLD, _FEWEST_ROWS = 32_768, 2_000, 50
 # A run that is this many half-ranges out has diverged, and is judged only until then.

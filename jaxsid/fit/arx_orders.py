@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from jaxsid.core import limits
-from jaxsid.core.errors import InputError
+from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.tables import Table
 from jaxsid.fit.checks import regressors_for
 from jaxsid.fit.gaps import with_whole_rows
@@ -97,7 +97,7 @@ def search_arx_orders(
     last = np.where(counts > 0, delays + counts - 1, 0)
     reach = np.maximum(orders.max(axis=1), last.max(axis=1, initial=0))
     sizes = orders.sum(axis=1) + counts.sum(axis=1)
-    kept = (sizes > 0) & (reach <= (np.inf if warmup is None else warmup))
+    kept = (sizes > 0) & (reach <= (np.inf if warmup is None else check_count(warmup, "warmup", 0)))
     if not kept.any():
         raise InputError("no structure is left: each has no regressors or reaches past the warm-up")
     spans = [range(delays[kept, i].min(), last[kept, i].max() + 1) for i in range(inputs)]

@@ -1,16 +1,11 @@
 """What process models and transfer functions share around the prediction-error solver."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jaxsid.cells.base import Cell
-from jaxsid.core.errors import DataWarning, InputError
-from jaxsid.core.precision import array_module
-from jaxsid.diagnose.faults import check_values
-from jaxsid.diagnose.redundancy import uninformative_inputs
 from jaxsid.fit.scope import Scope
 from jaxsid.model.covariance import numbers, with_covariance
 from jaxsid.model.disturbance import Disturbance
@@ -18,7 +13,7 @@ from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.model.warmup import SETTLING_ROWS
-from jaxsid.records.data import Data, check_data
+from jaxsid.records.data import Data
 from jaxsid.records.lags import Lags, Regressors
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.standard_errors import Uncertainty
@@ -27,15 +22,6 @@ _WARMUP_SAMPLES = 3
 _NUDGE = 1e-7
 # From the fit of all rows, a fold's is a step or two away.
 _FOLD_STEPS, _FINAL_STEPS = 2, 5
-
-
-def check_records(data: Data) -> None:
-    """Refuse error codes among the samples, and warn of inputs that say nothing."""
-    if array_module(check_data(data)) is not np:
-        raise InputError("this fit runs on the host, so its records cannot be traced by JAX")
-    check_values(data)
-    for problem in uninformative_inputs(data).values():
-        warnings.warn(problem, DataWarning, stacklevel=3)
 
 
 def refit_steps(data: Data, scope: Scope) -> tuple[int, bool]:

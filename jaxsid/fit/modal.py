@@ -16,8 +16,9 @@ from jaxsid.fit.scope import Scope
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.model.warmup import USUAL_NOISE
-from jaxsid.records.data import Data, interpolated
+from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
+from jaxsid.records.gaps import interpolated
 from jaxsid.solvers.least_squares import complete_rows
 from jaxsid.solvers.subspace import subspace
 

@@ -63,13 +63,3 @@ def with_error_scales(scaling: Scaling) -> Scaling:
         u_offset=np.concatenate([scaling.u_offset, np.zeros_like(scaling.y_offset)]),
         u_scale=np.concatenate([scaling.u_scale, scaling.y_scale]),
     )
-
-
-def invertible(noise: Float[np.ndarray, " lags"]) -> Float[np.ndarray, " lags"]:
-    """The moving average of the same spectrum whose one-step errors do not grow."""
-    roots = np.roots([1, *noise])
-    outside = np.abs(roots) > 1
-    if not outside.any():
-        return noise
-    roots[outside] = 1 / roots[outside].conj()
-    return np.poly(roots).real[1:]

@@ -90,8 +90,7 @@ def fit_polynomial(
             return refit()
         price = penalty(criterion or "ebic", len(data), len(job.candidates))
         model = extended_least_squares(refit(), data, refit, price).trimmed()
-        longest = max(len(record.y) for record in data.records)
-        settled = min(model.history + _SETTLING_PER_NOISE_LAG * noise_lags, longest // 2)
+        settled = min(model.history + _SETTLING_PER_NOISE_LAG * noise_lags, data.longest // 2)
         return model.with_info(warmup=settled if warmup is None else min(settled, warmup))
 
     def fit(degree: int, counts: list[int | None]) -> Model:
@@ -164,7 +163,7 @@ def polynomial_path(
 def _term_counts(terms: Any, outputs: int) -> list[int | None]:
     if terms is None:
         return [None] * outputs
-    counts = list(terms) if np.ndim(terms) else [terms] * outputs
+    counts = list(terms) if isinstance(terms, Sequence) or np.ndim(terms) else [terms] * outputs
     if len(counts) != outputs:
         raise InputError(f"terms has {len(counts)} counts for {outputs} outputs")
     for count in counts:

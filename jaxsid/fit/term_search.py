@@ -11,12 +11,13 @@ from jax.sharding import Mesh
 
 from jaxsid.cells.polynomial import Polynomial, trimmed
 from jaxsid.core.precision import array_module, choose, pad_axis
-from jaxsid.fit.noise import Errors, invertible, with_error_inputs, with_error_scales
+from jaxsid.fit.noise import Errors, with_error_inputs, with_error_scales
 from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.lags import Regressors
+from jaxsid.solvers.arma import mirrored
 from jaxsid.solvers.regression import Regression, Rows
 from jaxsid.solvers.stepwise import Stepwise, Stop, Subset
 from jaxsid.solvers.terms import candidate_terms
@@ -120,7 +121,8 @@ class TermSearch:
             if search.forced:
                 kept = columns < count
                 noise[search.output, (columns[~kept] - count) % self.noise_lags] = weights[~kept]
-                noise[search.output] = invertible(noise[search.output])
+                # The same spectrum, with one-step errors that do not grow.
+                noise[search.output] = mirrored(noise[search.output])
                 columns, weights, ratios = columns[kept], weights[kept], ratios[kept]
             parts.append((columns, weights, ratios))
         columns, weights, ratios = zip(*parts, strict=True)

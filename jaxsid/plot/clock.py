@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import Formatter, Locator, MaxNLocator
 
 from jaxsid.plot.axes import time_label
-from jaxsid.records.data import Data, Starts
+from jaxsid.records.data import Data
+from jaxsid.records.times import Starts
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _ROUND_TIMES = np.concatenate(

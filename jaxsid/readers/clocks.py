@@ -54,21 +54,16 @@ def _key(name: str) -> str:
     return name_key(re.sub(r"[_/]", " ", tokens.split_unit(name)[0]))
 
 
-def _own_name(column: Column) -> str:
-    return column.name.removeprefix(column.group)
-
-
 def is_time_name(name: str) -> bool:
     return bool(_TIME.fullmatch(_key(name))) or tokens.split_unit(name)[0] == "t"
 
 
 def _is_named(column: Column) -> bool:
-    return is_time_name(_own_name(column))
+    return is_time_name(column.own_name)
 
 
 def _is_perhaps_named(column: Column) -> bool:
-    name = _own_name(column)
-    return bool(_PERHAPS_TIME.fullmatch(_key(name))) or _is_named(column)
+    return bool(_PERHAPS_TIME.fullmatch(_key(column.own_name))) or _is_named(column)
 
 
 def is_dated(column: Column) -> bool:
@@ -82,7 +77,7 @@ def is_bookkeeping(column: Column, table: Table) -> bool:
     """Whether the column tells the time or counts rows."""
     if column.is_key or _is_named(column) or is_dated(column) or _is_epoch(column, table):
         return True
-    likely = _is_perhaps_named(column) or _COUNTER.fullmatch(_key(_own_name(column)))
+    likely = _is_perhaps_named(column) or _COUNTER.fullmatch(_key(column.own_name))
     return bool(likely) and (rises(column, table) or _runs_backwards(column, table))
 
 
@@ -126,7 +121,7 @@ def _is_epoch(column: Column, table: Table) -> bool:
 
 def _runs_backwards(column: Column, table: Table) -> bool:
     """Whether it falls evenly, and has a name such as `seconds` that no signal would have."""
-    key = _key(_own_name(column))
+    key = _key(column.own_name)
     named = (key in SECONDS_IN and len(key) > 2) or re.search("stamp|epoch|clock", key)
     return bool(named) and _is_steady(-np.diff(_first_numbers(column, table)))
 
@@ -154,7 +149,7 @@ def _epoch_unit(values: np.ndarray, key: str) -> float | None:
 
 def _stated_step(column: Column) -> float | None:
     """The step in a `Ts` or `Fs` with a single value, as MATLAB users save beside their signals."""
-    key, values = _key(_own_name(column)), column.values
+    key, values = _key(column.own_name), column.values
     is_rate = _SAMPLE_RATE.fullmatch(key)
     if not (is_rate or _SAMPLE_TIME.fullmatch(key)) or values.dtype.kind not in "iuf":
         return None
@@ -183,7 +178,7 @@ def candidates(table: Table, signals: list[Column]) -> list[Column]:
         if column is table.columns[0]
         or _is_perhaps_named(column)
         or (table.named and is_unnamed(column))
-        or re.fullmatch(r"t[\dA-Z].*", _own_name(column))
+        or re.fullmatch(r"t[\dA-Z].*", column.own_name)
         or column.unit.lower() in SECONDS_IN
         or is_bookkeeping(column, table)
         or (is_text(column) and mostly(column, _SOME_STAMP))
@@ -268,7 +263,7 @@ def states_unit(column: Column) -> bool:
 
 def _unit(column: Column) -> str:
     """The unit below the heading, in its brackets, or at its end, as in `timestamp_ms`."""
-    ending = re.sub(r"^.*( |time|stamp|elapsed)", "", _key(_own_name(column)))
+    ending = re.sub(r"^.*( |time|stamp|elapsed)", "", _key(column.own_name))
     # A column of that name counts within a longer period, or is the user's own unit.
     ending = "" if ending in ("day", "hour") and ending == _key(column.name) else ending
     return (column.unit or tokens.split_unit(column.name)[1] or ending).lower()

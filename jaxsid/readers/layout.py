@@ -120,8 +120,7 @@ def _labels(row: Row) -> Row:
     """The row without the comment sign that NumPy and MATLAB users put before a header."""
     if not row or not tokens.is_comment(row[0]):
         return row
-    first = row[0].lstrip("#%/ ")
-    return [first, *row[1:]]
+    return [row[0].lstrip("#%/ "), *row[1:]]
 
 
 def _best_header(

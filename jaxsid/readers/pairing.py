@@ -60,15 +60,14 @@ def _in_scope(found: list[Column], table: Table, group: str, rows: int) -> list[
 
 
 def _is_timer(column: Column, table: Table) -> bool:
-    name = column.name.removeprefix(column.group)
+    name = column.own_name
     # Some exports name only the column of values, and leave the heading of its times empty.
     unnamed = table.named and is_unnamed(column)
     named = _TIME_WORD.search(name) or _SHORT_NAME.fullmatch(name) or unnamed
     if clocks.is_dated(column):
         return column.values.iloc[:1000].nunique() > 1 or bool(named)
-    return bool(named or column.unit.lower() in tokens.SECONDS_IN) and clocks.is_monotonic(
-        column, table
-    )
+    timed = bool(named) or column.unit.lower() in tokens.SECONDS_IN
+    return timed and clocks.is_monotonic(column, table)
 
 
 def _timers(columns: list[Column], table: Table) -> list[Column]:
@@ -117,7 +116,7 @@ def _own(signal: Column, timers: list[Column], table: Table) -> tuple[Column, ..
 
 
 def _words(column: Column) -> frozenset[str]:
-    return tokens.words(column.name.removeprefix(column.group))
+    return tokens.words(column.own_name)
 
 
 def _blocks(timers: list[Column], table: Table) -> dict[int, tuple[Column, ...]]:

@@ -30,10 +30,8 @@ def stated_step(rows: Sequence[Sequence[str]]) -> float | None:
         for found in _STATEMENT.finditer(re.sub(r"(?<=[a-z#%])\t(?=[a-z])", " ", text)):
             if re.fullmatch(r"[1-9]\d{0,2},\d{3}", found["number"]):
                 continue
-            number, unit = (
-                float(found["number"].replace(",", ".")),
-                found["unit"] or found["bracket"],
-            )
+            number = float(found["number"].replace(",", "."))
+            unit = found["unit"] or found["bracket"]
             if not 1e-15 < number < 1e15:
                 continue
             if unit in _HERTZ or (found["rate"] and not unit):

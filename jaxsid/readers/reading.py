@@ -1,7 +1,7 @@
 """`read`: files and data frames as `Data`. pandas loads on the first call, not on import."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from jaxsid.core.errors import InputError
 from jaxsid.records import resampling
 from jaxsid.records.channels import Channels
 from jaxsid.records.data import Data
+from jaxsid.records.times import as_step
 
 Columns = str | int | Sequence[str | int]
 
@@ -66,8 +67,10 @@ def read(
 
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal is '.' or ',', not {decimal!r}")
-    if header is not None and header < 0:
-        raise InputError(f"--header is a row number from 1, or 0 for no header, not {header}")
+    if header is not None and not (isinstance(header, int | np.integer) and header >= 0):
+        raise InputError(f"--header is a row number from 1, or 0 for no header, not {header!r}")
+    sample_time = None if sample_time is None else as_step(sample_time, "sample_time")
+    resample = None if resample is None else as_step(resample, "the sample time to resample to")
     channels = getattr(like, "channels", like)
     if channels is not None and not isinstance(channels, Channels):
         raise InputError(f"like must be a model, Data or Channels, not {type(like).__name__}")
@@ -136,9 +139,9 @@ def read(
 
 
 def _listed(columns: Columns | None) -> list[str | int] | None:
-    if isinstance(columns, str | int | np.integer):
-        return [] if columns == "" else [columns]
-    return None if columns is None else list(columns)
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return list(columns)
+    return None if columns is None else [] if columns == "" else [columns]
 
 
 def _check_measured(data: Data, outputs_optional: bool) -> None:

@@ -12,8 +12,8 @@ from jaxsid.readers.ordering import Log, in_order
 from jaxsid.readers.table import Clock, Column, Table, is_text, refuse, warn
 from jaxsid.readers.values import samples_of
 from jaxsid.records import resampling
-from jaxsid.records.data import Data, Starts
-from jaxsid.records.times import SAMPLE_TIME_TOLERANCE
+from jaxsid.records.data import Data
+from jaxsid.records.times import SAMPLE_TIME_TOLERANCE, Starts
 
 _TOTAL = r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg)\b"
 # In long steps of an uneven log.

@@ -94,9 +94,7 @@ def find_tags(table: Table, wanted: roles.Picks, tag: str | int | None) -> Colum
     labels += [c for c in without(table.columns, labels) if is_text(c) and _holds_words(c)]
     for column in labels:
         cells = [str(cell).strip() for cell in column.values.dropna().unique()]
-        if len(cells) <= limits.LIMITS["columns in a file"] and 2 * len(cells) <= len(
-            column.values
-        ):
+        if len(cells) <= min(limits.LIMITS["columns in a file"], len(column.values) / 2):
             keys = set(map(roles.bare, cells))
             if names & keys or (not wanted and any(map(roles.is_usual_output, keys))):
                 return column

@@ -64,6 +64,10 @@ class Column:
     problem: str = ""  # why it cannot be read
     is_key: bool = False  # it tells runs or rows apart, and is no signal
 
+    @property
+    def own_name(self) -> str:
+        return self.name.removeprefix(self.group)
+
 
 @dataclass(frozen=True)
 class Table:

@@ -20,9 +20,12 @@ def write_csv(path: StrPath, columns: Mapping[str, Any]) -> None:
     """
     import pandas as pd
 
-    arrays = [np.asarray(values) for values in columns.values()]
+    if not hasattr(columns, "items"):
+        raise InputError(f"the columns are a dictionary or a frame, not {type(columns).__name__}")
+    columns = {name: np.asarray(values) for name, values in columns.items()}
+    arrays = list(columns.values())
     if len({array.shape for array in arrays}) != 1 or arrays[0].ndim != 1:
-        shapes = {name: array.shape for name, array in zip(columns, arrays, strict=True)}
+        shapes = {name: array.shape for name, array in columns.items()}
         raise InputError(f"the columns must be vectors of one length, but are {shapes}")
     if any(array.dtype.kind not in "biuf" for array in arrays):
         raise InputError("the columns must hold real numbers")
@@ -32,7 +35,7 @@ def write_csv(path: StrPath, columns: Mapping[str, Any]) -> None:
     with write_atomically(path) as target:
         compressed = str(path).lower().endswith(".gz")
         with gzip.GzipFile("", "wb", fileobj=target) if compressed else nullcontext(target) as file:
-            file.write(f"{header_of(columns)}\n".encode())
+            file.write(f"{header_of(map(str, columns))}\n".encode())
             frame.to_csv(file, header=False, index=False, lineterminator="\n")
 
 

@@ -13,7 +13,11 @@ from jaxsid.core.errors import InputError
 
 def is_record_list(signal: Any) -> bool:
     """Whether `signal` is several records. A list of plain numbers is one record."""
-    return isinstance(signal, list | tuple) and len(signal) > 0 and np.ndim(signal[0]) > 0
+    return isinstance(signal, list | tuple) and len(signal) > 0 and _is_array(signal[0])
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list | tuple) or np.ndim(value) > 0
 
 
 def as_records(signal: Any, name: str) -> list[Float[np.ndarray, "time channels"]]:
@@ -23,12 +27,7 @@ def as_records(signal: Any, name: str) -> list[Float[np.ndarray, "time channels"
         if isinstance(part, Tracer):
             records.append((part[:, None] if part.ndim == 1 else part).astype(float))
             continue
-        if np.iscomplexobj(part):
-            raise InputError(f"{name} is complex; give its real and imaginary parts as channels")
-        try:
-            table = np.array(part, dtype=float, order="C")
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must hold numbers: {error}") from error
+        table = _numbers(part, name)
         if np.ma.isMaskedArray(part):
             table[np.ma.getmaskarray(part)] = np.nan
         if table.ndim not in (1, 2):
@@ -41,7 +40,21 @@ def as_records(signal: Any, name: str) -> list[Float[np.ndarray, "time channels"
     return records
 
 
-def check_records(us: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> None:
+def _numbers(part: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(part)
+        if array.dtype == object and hasattr(part, "iloc"):  # pandas has its own missing value
+            array = np.where(part.isna(), np.nan, array)
+        if array.dtype.kind not in "cmM":
+            return np.array(array, dtype=float, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from error
+    if array.dtype.kind == "c":
+        raise InputError(f"{name} is complex; give its real and imaginary parts as channels")
+    raise InputError(f"{name} must hold numbers, not {array.dtype}; times go in time=")
+
+
+def check_shapes(us: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> None:
     if len(us) != len(ys):
         raise InputError(
             f"u has {len(us)} records and y has {len(ys)}; a list of lists is several records, "

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,9 +12,23 @@ from jaxtyping import Float
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module
-from jaxsid.records.arrays import as_records, check_records, column_names, is_record_list
-from jaxsid.records.channels import Channels, checked_names, find_channels, listed_names, name_key
-from jaxsid.records.times import SAMPLE_TIME_TOLERANCE, TIME_STEP, UNEVEN, as_times, common_step
+from jaxsid.records.arrays import as_records, check_shapes, column_names, is_record_list
+from jaxsid.records.channels import (
+    Channels,
+    check_distinct,
+    checked_names,
+    find_channels,
+    listed_names,
+)
+from jaxsid.records.times import (
+    SAMPLE_TIME_TOLERANCE,
+    TIME_STEP,
+    UNEVEN,
+    Starts,
+    as_step,
+    as_times,
+    common_step,
+)
 
 
 class Record(NamedTuple):
@@ -21,17 +36,6 @@ class Record(NamedTuple):
 
     u: Float[np.ndarray, "time inputs"]
     y: Float[np.ndarray, "time outputs"]
-
-
-class Starts(NamedTuple):
-    """When each record began, by its file's clock. Dates count in seconds from 1970.
-
-    `unit` is "s", or empty where the file does not show what its times are in.
-    """
-
-    times: tuple[float, ...]
-    kind: Literal["elapsed", "wall", "universal"] = "elapsed"
-    unit: str = ""
 
 
 @jax.tree_util.register_pytree_node_class
@@ -62,9 +66,10 @@ class Data:
     ) -> None:
         ys = as_records(y, "y")
         us = [np.empty((len(part), 0)) for part in ys] if u is None else as_records(u, "u")
-        check_records(us, ys)
-        if sample_time is not None and not 0 < sample_time < math.inf:
-            raise InputError(f"sample_time must be a positive number, not {sample_time}")
+        check_shapes(us, ys)
+        sample_time = None if sample_time is None else as_step(sample_time, "sample_time")
+        if not isinstance(units or {}, Mapping):
+            raise InputError(f"units maps channels' names to units, as {{'y': 'm'}}, not {units!r}")
         if time is not None:
             if sample_time is not None:
                 raise InputError("give time or sample_time, not both")
@@ -80,12 +85,10 @@ class Data:
             checked_names(inputs, us[0].shape[1], "u", "inputs"),
             checked_names(outputs, ys[0].shape[1], "y", "outputs"),
             dict(units or {}),
-            None if sample_time is None else float(sample_time),
+            sample_time,
             named=inputs is not None or outputs is not None,
         )
-        names = self.inputs + self.outputs
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"two channels are both named {repeated[0]!r}")
+        check_distinct(self.inputs + self.outputs)
         self._listed = is_record_list(y)
         self._flat_y = np.ndim(y[0] if self._listed else y) == 1
         self._flat_u = u is not None and np.ndim(u[0] if is_record_list(u) else u) == 1
@@ -143,6 +146,11 @@ class Data:
         """How many cells are missing, over all channels and records."""
         return sum(int(np.isnan(part).sum()) for record in self.records for part in record)
 
+    @property
+    def longest(self) -> int:
+        """The rows of the longest record."""
+        return max(len(record.y) for record in self.records)
+
     def like_y(self, parts: Sequence[Any]) -> Any:
         """One `(T, outputs)` array per record, put in the form that `y` was given in."""
         shaped = [part[:, 0] if self._flat_y else part for part in parts]
@@ -153,7 +161,8 @@ class Data:
 
     def __getitem__(self, rows: slice) -> "Data":
         """The same rows of every record."""
-        if not isinstance(rows, slice) or rows.step not in (None, 1):
+        ends = (rows.start, rows.stop) if isinstance(rows, slice) else [""]
+        if not all(isinstance(end, Integral | None) for end in ends) or rows.step not in (None, 1):
             raise InputError("Data takes a slice of consecutive rows, such as data[:500]")
         return self._parts([rows] * len(self.records))
 
@@ -213,7 +222,7 @@ class Data:
 
     def split(self, fraction: float = 0.75) -> tuple["Data", "Data"]:
         """The first `fraction` of every record, and the rest."""
-        if not 0 < fraction < 1:
+        if not (isinstance(fraction, Real) and 0 < float(fraction) < 1):
             raise InputError(f"the fraction to split at must lie between 0 and 1, not {fraction}")
         cuts = [round(len(record.y) * fraction) for record in self.records]
         return self._parts([np.s_[:cut] for cut in cuts]), self._parts([np.s_[c:] for c in cuts])
@@ -221,7 +230,7 @@ class Data:
     def merge(self, *others: "Data") -> "Data":
         """These records followed by the others', whose channels are matched to ours."""
         merged = self
-        for other in others:
+        for other in (check_data(each, uneven=True) for each in others):
             sample_time, times = merged.sample_time or other.sample_time, None
             if merged.times or other.times:
                 if not all(each.times or each.sample_time for each in (merged, other)):
@@ -245,6 +254,7 @@ class Data:
         ys = find_channels(listed_names(outputs, self.outputs), self.outputs, "output")
         if not ys:
             raise InputError("at least one output is needed")
+        check_distinct([self.inputs[i] for i in us] + [self.outputs[i] for i in ys])
         if us == list(range(len(self.inputs))) and ys == list(range(len(self.outputs))):
             return self
         channels = replace(
@@ -286,23 +296,7 @@ class Data:
 
     def matched_to(self, channels: Channels) -> "Data":
         """Our records with the given channels: by name if both sides have names, else in order."""
-        wanted = channels.inputs + channels.outputs
-        same_names = set(map(name_key, wanted)) <= set(map(name_key, self.inputs + self.outputs))
-        if same_names or (self.channels.named and channels.named):
-            aligned = self.select(channels.inputs, channels.outputs)
-            for name, other in zip(aligned.inputs + aligned.outputs, wanted, strict=True):
-                unit, expected = self.units.get(name), channels.units.get(other)
-                if unit and expected and unit != expected:
-                    raise InputError(f"{name!r} is in {unit}, but {expected} is expected")
-            return aligned
-        have = len(self.inputs), len(self.outputs)
-        need = len(channels.inputs), len(channels.outputs)
-        if have != need:
-            raise InputError(
-                f"the data have {have[0]} inputs and {have[1]} outputs, "
-                f"but {need[0]} and {need[1]} are expected"
-            )
-        return self
+        return self.select(*self.channels.matched_to(channels))
 
 
 def check_data(data: Any, uneven: bool = False) -> Data:
@@ -316,18 +310,3 @@ def check_data(data: Any, uneven: bool = False) -> Data:
 def with_channels(data: Any, channels: Channels) -> Data:
     """`data.aligned_to(channels)`, for an argument that may not be a `Data` at all."""
     return check_data(data, uneven=True).aligned_to(channels)
-
-
-def interpolated(data: Data) -> Data:
-    """Records with their gaps bridged by straight lines: good enough to find a start from."""
-    if not data.missing:
-        return data
-
-    def bridged(signal: np.ndarray) -> np.ndarray:
-        filled, rows = signal.copy(), np.arange(len(signal))
-        for column in filled.T:
-            if (present := ~np.isnan(column)).any():
-                column[:] = np.interp(rows, rows[present], column[present])
-        return filled
-
-    return data.with_records([Record(*map(bridged, record)) for record in data.records])

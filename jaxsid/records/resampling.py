@@ -9,7 +9,8 @@ from jaxtyping import Float
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.records.data import Data, Record, check_data
-from jaxsid.records.times import SAMPLE_TIME_TOLERANCE, Instants
+from jaxsid.records.gaps import bridged
+from jaxsid.records.times import SAMPLE_TIME_TOLERANCE, Instants, as_step
 
 Signals = Float[np.ndarray, "time channels"]
 
@@ -29,20 +30,19 @@ def decimate(data: Data, factor: int) -> Data:
     lab values, keeps its samples instead, and the count starts at a row that meets them.
     """
     factor = check_count(factor, "decimate")
-    if factor >= max(len(record.y) for record in check_data(data).records):
+    if factor >= check_data(data).longest:
         raise InputError(f"decimating by {factor} would leave a single sample")
-    records = [
-        _resampled(record, np.arange(float(len(record.y))), factor, []) for record in data.records
-    ]
-    sample_time = data.sample_time and data.sample_time * factor
-    return _at_rate(data, records, sample_time)
+    rows = [np.arange(float(len(record.y))) for record in data.records]
+    parts = [_resampled(*pair, factor, []) for pair in zip(data.records, rows, strict=True)]
+    return _at_rate(data, parts, data.sample_time and data.sample_time * factor, data.sample_time)
 
 
 def resample(data: Data, sample_time: float) -> Data:
     """The records at a new sample time: interpolated linearly, and filtered if it is longer."""
-    if data.sample_time is None and not data.uneven:
+    if check_data(data, uneven=True).sample_time is None and not data.uneven:
         raise InputError("resampling needs the present sample time (--sample-time or --time)")
-    return resample_from(data, data.elapsed(), sample_time, hold=data.uneven)
+    step = as_step(sample_time, "the sample time to resample to")
+    return resample_from(data, data.elapsed(), step, hold=data.uneven)
 
 
 def resample_from(data: Data, times: list[Instants], step: float, hold: bool = False) -> Data:
@@ -52,23 +52,27 @@ def resample_from(data: Data, times: list[Instants], step: float, hold: bool = F
     """
     spans = [instants[-1] - instants[0] for instants in times]
     check_grid(spans, step, len(data.inputs + data.outputs), len(data))
-    records = []
+    parts = []
     for record, instants in zip(data.records, times, strict=True):
         held = [i for i, u in enumerate(record.u.T) if hold and _is_stepped(instants, u, step)]
-        records.append(_resampled(record, instants - instants[0], step, held))
-    return _at_rate(data, records, float(step))
+        parts.append(_resampled(record, instants - instants[0], step, held))
+    return _at_rate(data, parts, step, 1.0)
 
 
-def _at_rate(data: Data, records: list[Record], sample_time: float | None) -> Data:
+def _at_rate(
+    data: Data, parts: list[tuple[Record, float]], sample_time: float | None, unit: float | None
+) -> Data:
+    """Each new record comes with how much later it begins, in this `unit` of the clock."""
+    records, leads = zip(*parts, strict=True)
     other = data.with_records(records, replace(data.channels, sample_time=sample_time))
-    other.starts = data.starts if len(other.records) == len(records) else None
+    if data.starts and len(other.records) == len(records):
+        times = np.add(data.starts.times, (unit or 0) * np.array(leads))
+        other.starts = data.starts._replace(times=tuple(times.tolist()))
     return other
 
 
 def check_grid(spans: list[float], step: float, channels: int, rows: int) -> None:
     """Refuse a `step` that does not suit records of these durations, measured in `rows` rows."""
-    if not 0 < step < math.inf:
-        raise InputError(f"the sample time to resample to must be positive, not {step}")
     if step > max(spans):
         raise InputError(f"cannot resample to {step:g}: no record lasts over {max(spans):g}")
     if sum(spans) > MOST_UPSAMPLING * step * rows:
@@ -84,7 +88,10 @@ def grid(start: float, end: float, step: float) -> Instants:
     return start + np.arange(math.floor((end - start) / step + 1e-6) + 1) * step
 
 
-def _resampled(record: Record, times: Instants, step: float, held: list[int]) -> Record:
+def _resampled(
+    record: Record, times: Instants, step: float, held: list[int]
+) -> tuple[Record, float]:
+    """The new record, and the time at which it begins."""
     signals, inputs = np.hstack(record), record.u.shape[1]
     new = grid(0, times[-1], step)
     result = dense_at(new, step, times, signals)
@@ -102,7 +109,7 @@ def _resampled(record: Record, times: Instants, step: float, held: list[int]) ->
         result[:, channel] = sparse_at(new, step, times[rows], signals[rows, channel])
     if held:
         result[:, held] = dense_at(new, step, times, signals[:, held], hold=True)
-    return Record(np.ascontiguousarray(result[:, :inputs]), result[:, inputs:].copy())
+    return Record(np.ascontiguousarray(result[:, :inputs]), result[:, inputs:].copy()), start
 
 
 def _is_lost(measured: Instants, result: Float[np.ndarray, " new"], step: float) -> bool:
@@ -188,16 +195,15 @@ def _low_pass(signals: Signals, factor: float) -> Signals:
     reach = round(16 * factor)
     # The stop band begins at the new Nyquist frequency.
     taps = signal.firwin(2 * reach + 1, 0.85 / factor, window=("kaiser", 7.0))  # type: ignore
-    rows = np.arange(len(signals))
     filtered = np.full(signals.shape, np.nan)
     for channel, values in enumerate(signals.T):
         missing = np.isnan(values)
         if missing.all():
             continue
-        bridged = np.interp(rows, rows[~missing], values[~missing])
+        whole = bridged(values, missing)
         # An odd reflection continues offsets and slopes, so the ends do not ring.
-        padded = np.pad(bridged - bridged[0], reach, mode="reflect", reflect_type="odd")
-        smooth = signal.oaconvolve(padded, taps, mode="valid") + bridged[0]
+        padded = np.pad(whole - whole[0], reach, mode="reflect", reflect_type="odd")
+        smooth = signal.oaconvolve(padded, taps, mode="valid") + whole[0]
         smooth[ndimage.maximum_filter1d(missing, round(factor))] = np.nan
         filtered[:, channel] = smooth
     return filtered

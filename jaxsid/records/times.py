@@ -1,8 +1,12 @@
 """The instants of samples that need not be evenly spaced."""
 
+import datetime
+import math
 from collections.abc import Sequence
-from typing import Any
+from numbers import Real
+from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -16,10 +20,32 @@ Instants = Float[np.ndarray, " time"]
 SAMPLE_TIME_TOLERANCE = 0.01
 # The input through which a continuous-time model learns how far off the next sample is.
 TIME_STEP = "(time step)"
+_MOMENTS = datetime.date | datetime.timedelta
 UNEVEN = (
     "these samples are uneven in time, which only a continuous-time model from jaxsid.ode takes; "
     "make them even with jaxsid.resample(data, sample_time)"
 )
+
+
+class Starts(NamedTuple):
+    """When each record began, by its file's clock. Dates count in seconds from 1970.
+
+    `unit` is "s", or empty where the file does not show what its times are in.
+    """
+
+    times: tuple[float, ...]
+    kind: Literal["elapsed", "wall", "universal"] = "elapsed"
+    unit: str = ""
+
+
+def as_step(step: Any, name: str) -> float:
+    """A positive number, or a duration in seconds."""
+    value = np.asarray(step).squeeze()[()] if isinstance(step, np.ndarray | jax.Array) else step
+    if isinstance(value, np.timedelta64 | datetime.timedelta):
+        value = value / np.timedelta64(1, "s")
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{name} must be a positive number, not {str(step)[:40]}")
+    return float(value)
 
 
 def as_times(time: Any, lengths: Sequence[int]) -> tuple[Instants, ...]:
@@ -46,7 +72,7 @@ def _seconds(time: Any) -> Any:
     if array_module(time) is not np:
         return time
     values = np.asarray(time)
-    if values.dtype == object and values.size and hasattr(values.flat[0], "timestamp"):
+    if values.dtype == object and values.size and isinstance(values.flat[0], _MOMENTS):
         values = np.array([(each - values.flat[0]).total_seconds() for each in values.flat])
     elif values.dtype.kind in "Mm" and values.size:
         values = (values - values.flat[0]) / np.timedelta64(1, "s")

@@ -9,8 +9,9 @@ from jaxtyping import Float
 from jaxsid.fit.scope import Scope
 from jaxsid.model.prediction import run_records
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data, Record, interpolated
+from jaxsid.records.data import Data, Record
 from jaxsid.records.excerpts import at_most
+from jaxsid.records.gaps import interpolated
 from jaxsid.search import rules
 
 Response = Float[np.ndarray, "rows outputs"]

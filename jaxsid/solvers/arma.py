@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxsid.core.errors import InputError
 from jaxsid.solvers.estimate import Key, Limits, Values
 
@@ -70,6 +72,12 @@ def reflections(values: Values, name: str) -> list[float]:
     while (key := (name, len(found))) in values:
         found.append(math.tanh(values[key]))
     return found
+
+
+def mirrored(coefficients: Iterable[float]) -> np.ndarray:
+    """The coefficients after the leading 1, with each root outside the unit circle put inside."""
+    roots = np.roots([1, *coefficients])
+    return np.atleast_1d(np.poly(roots / np.maximum(abs(roots), 1) ** 2).real)[1:]
 
 
 def stable_polynomial(reflections: Iterable[float]) -> tuple[float, ...]:

@@ -52,9 +52,8 @@ class ArxLosses:
         """
         used = np.atleast_2d(np.asarray(used, bool))
         shape = (*used.shape[:-2], len(self.rows))
-        flat = np.broadcast_to(used, (*shape, used.shape[-1])).reshape(
-            -1, shape[-1], used.shape[-1]
-        )
+        each = shape[-1], used.shape[-1]
+        flat = np.broadcast_to(used, (*shape[:-1], *each)).reshape(-1, *each)
         constant = np.full((len(flat), 1), self._intercept)
         judges = self._fitted if fitted else self._judged
         losses = [

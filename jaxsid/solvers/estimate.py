@@ -15,6 +15,8 @@ Key = tuple[str, int]
 Values = Mapping[Key, float]
 
 _DIFFERENCE = 1e-4
+# The names of the values that move only the noise, and of those that move it with the paths.
+_OF_NOISE, _SHARED = ("ar", "ma"), "a"
 # In scaled units, an innovation variance below this is rounding.
 EXACT = 1e-14
 
@@ -115,16 +117,20 @@ class Estimate:
         self.series.spent += len(keys)
         if moving := [index for index, row in enumerate(slopes) if row[-1] or row.any()]:
             slopes[moving] = self.whitening(slopes[moving])
-        for row, (values, step) in zip(slopes, map(self._nudged, keys), strict=True):
-            if (noise := self.meaning.noise(values)) != self.noise:
-                whitening = Whitening(self.series, *noise, self.skipped or 0)
+        for row, key in zip(slopes, keys, strict=True):
+            if key[0] in (*_OF_NOISE, _SHARED):
+                values, step = self._nudged(key)
+                whitening = Whitening(self.series, *self.meaning.noise(values), self.skipped or 0)
                 errors, inflation = self._whitened(whitening)
                 row += (self.errors - errors * (inflation / self.inflation)) / step
         return self.unexplained(slopes if np.isfinite(slopes.sum()) else np.zeros(slopes.shape))
 
     def response_slopes(self, keys: Collection[Key]) -> Signals:
         slopes = np.zeros((len(keys), self.series.rows))
-        for row, (values, step) in zip(slopes, map(self._nudged, keys), strict=True):
+        for row, key in zip(slopes, keys, strict=True):
+            if key[0] in _OF_NOISE:
+                continue
+            values, step = self._nudged(key)
             for index, path in enumerate(self.meaning.paths(values)):
                 if path != self.paths[index]:
                     moved = self.series.response(path, self._kicks.get(index))

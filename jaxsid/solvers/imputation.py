@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.core.errors import InputError
-from jaxsid.records.data import Data, Record, interpolated
+from jaxsid.records.data import Data, Record
+from jaxsid.records.gaps import interpolated
 
 _CHAIN_LENGTHS, _MOST_COLUMNS = (1, 2, 4, 8, 12), 256
 _RIDGES = np.geomspace(1e-8, 1e2, 21)

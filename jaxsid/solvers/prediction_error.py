@@ -82,6 +82,36 @@ def with_noise_fitted(estimate: Estimate, target: float) -> Estimate:
     return minimise(estimate, 0.3, target + 2, own, patience=1)
 
 
+def with_best_start(estimate: Estimate, delay: int, iterations: int = ITERATIONS) -> Estimate:
+    """The better of starting each record at rest, and giving each its own initial state.
+
+    Rest is believed until disproved: it is all that tells a step in the first rows from a
+    transient. Inputs from before a record reach its first `delay` rows.
+    """
+    series = estimate.series
+    # Half of the samples are kept, whatever the delay.
+    delay = min(delay, int(np.median(series.age[series.measured])))
+
+    def price(each: Estimate) -> float:
+        """What chance could gain: 1 a state, with a variance of 2 a state and a row lost."""
+        lost, moving = series.measured.sum() - each.samples, each.skipped is not None
+        if moving and each.samples < 2 * (each.states + len(each.free)):
+            return math.inf
+        chance = 4 * math.sqrt(2 * (each.states + lost)) + math.log(each.samples)
+        return each.states + moving * chance
+
+    for skipped in (None, delay):
+        if skipped == estimate.skipped:
+            continue
+        trial = Estimate(series, estimate.meaning, estimate.values, skipped)
+        target = estimate.deviance + price(estimate) - price(trial)
+        # Initial states that help do much of it before any other value has moved.
+        if skipped is None or trial.deviance < max(target, (target + estimate.deviance) / 2):
+            trial = minimise(trial, target=target, iterations=iterations)
+            estimate = trial if trial.deviance < target else estimate
+    return estimate
+
+
 @np.errstate(all="ignore")
 def polished(estimate: Estimate, tolerance: float, iterations: int = ITERATIONS) -> Estimate:
     """The estimate with all that the paths can fit integrated out, not only the level."""

@@ -32,7 +32,7 @@ class Subset(NamedTuple):
     columns in their orthonormal basis. `norms` are the squared norms left, and `correlations` the
     products with the residual. `size` sums the squared norms of the weighted terms, which exceeds
     the output's where they cancel. A `loss` below `floor` cannot be told from zero; it is infinite
-    if the columns are dependent to within rounding.
+    if the columns are dependent to within rounding. `terms` counts them.
     """
 
     columns: Int[Any, " chosen"]
@@ -84,6 +84,7 @@ class Stepwise:
         for column in forced:
             self.start = self.or_else(np.append(self.start.columns, column), self.start)
         self.forced = len(self.start.columns) - places
+        # The last result of forward regression from nothing, which `ranked` need not sort.
         self._in_order: Subset | None = None
 
     def subset(self, columns: Int[Any, " chosen"], near: Subset | None = None) -> Subset:
@@ -160,9 +161,10 @@ class Stepwise:
     def _leap(self, subset: Subset, stop: Stop) -> Subset | None:
         """`_forward` to a count of terms, checked only at the end. None if that is in doubt."""
         gram, target, known = self.regression.matrix, self.target, len(subset.columns)
-        if gram is None or self.regression.factor is not None or stop != Stop(stop.terms or 1):
+        by_count = stop.ratio is None and stop.penalty is None
+        if gram is None or self.regression.factor is not None or not (by_count and stop.terms):
             return None
-        coordinates = np.zeros((min(self.forced + (stop.terms or 0), len(gram)), len(gram)))
+        coordinates = np.zeros((min(self.forced + stop.terms, len(gram)), len(gram)))
         coordinates[:known], columns = subset.coordinates, subset.columns.tolist()
         norms, correlations = subset.norms.copy(), subset.correlations.copy()
         least, margin = self._usable_above, _NEAR_FLOOR * subset.floor

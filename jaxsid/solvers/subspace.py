@@ -10,7 +10,8 @@ from jaxsid.cells.mlp import Layer
 from jaxsid.cells.state_space import Prior, StateSpace
 from jaxsid.core import limits
 from jaxsid.model.scaling import Scaling
-from jaxsid.records.data import Data, interpolated
+from jaxsid.records.data import Data
+from jaxsid.records.gaps import interpolated
 from jaxsid.records.lags import Regressors, Taps
 from jaxsid.solvers.imputation import imputed, is_sparse
 from jaxsid.solvers.least_squares import blocks, check_rows, place_for, triangle

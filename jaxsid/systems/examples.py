@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import host_generator
-from jaxsid.records.data import Data, Starts
+from jaxsid.records.data import Data
+from jaxsid.records.times import Starts
 from jaxsid.systems import plants
 from jaxsid.systems.papers import KONDO_NOISE, check_noise, chong_plant, kondo_records
 from jaxsid.systems.plants import filtered, lag, resonant, run

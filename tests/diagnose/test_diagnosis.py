@@ -173,6 +173,7 @@ def test_names_stay_text_in_a_notebook():
         (np.zeros(9), "jaxsid.Data"),
         (Data(y=np.arange(4.0)), "too few rows"),
         (Data(u=np.arange(9.0), y=np.full(9, np.nan)), "'y' has no samples"),
+        (Data(y=[np.ones((9, 2)) * [1, np.nan], np.ones((9, 2)) * [np.nan, 1]]), "every channel"),
     ],
 )
 def test_bad_input_is_named(data, message):

@@ -13,8 +13,8 @@ from scipy.signal import lfilter
 
 import jaxsid
 from jaxsid import Data, InputError, Lags, equation, error_reduction, fit_polynomial
-from jaxsid.fit.noise import invertible
 from jaxsid.fit.polynomial import polynomial_path
+from jaxsid.solvers.arma import mirrored
 from jaxsid.solvers.terms import candidate_terms
 from jaxsid.systems import chong_plant, chong_training, kondo_records
 
@@ -175,7 +175,7 @@ def test_noise_terms_remove_the_bias_of_coloured_noise():
     assert model.parameter_count == 4
     assert one_step(model, data) == pytest.approx(0.3, abs=0.01)
     assert equation(model).endswith("*e(t-1)")
-    np.testing.assert_allclose(invertible(np.array([2.5, 1])), [1, 0.25])
+    np.testing.assert_allclose(mirrored(np.array([2.5, 1])), [1, 0.25])
 
 
 def test_each_output_keeps_to_its_own_lags_and_count():

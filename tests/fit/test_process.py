@@ -237,6 +237,7 @@ def test_training_keeps_the_disturbance_and_finds_the_same_fit():
         ({"dead_time": 500}, "dead time .* longer than"),
         ({"disturbance": "pink"}, "the disturbance is one of"),
         ({"direct": [True, False]}, "direct is"),
+        ({"direct": "no"}, "direct is"),
         ({"paths": {("u", "z"): {}}}, "no output named 'z'"),
         ({"paths": {("u", "y"): {"delay": 1}}}, "no option 'delay'"),
     ],

@@ -115,6 +115,7 @@ def test_several_channels_and_records_with_their_own_orders():
         ({"nb": 1, "nc": -1}, "nc takes"),
         ({"nb": 1.5}, "nb takes"),
         ({"nb": 10**6}, "past the limit"),
+        ({"nb": 1, "nk": 50}, "reach back 50"),
         ({"nb": 30, "nf": 30}, "too few rows"),
     ],
 )

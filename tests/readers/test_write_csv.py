@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,7 +41,12 @@ def test_single_precision_is_exact(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "out.csv").y[:, 0], np.float32([0.1, 0.7]))
 
 
-@pytest.mark.parametrize("columns", [{}, {"a": [1], "b": [1, 2]}, {"a": [[1]]}, {"a": ["=1"]}])
+def test_a_frame_is_written_under_its_labels(tmp_path):
+    write_csv(tmp_path / "out.csv", pd.DataFrame({"u": [1, 2], 7: [0.5, 3]}))
+    assert read(tmp_path / "out.csv", outputs="7").y[:, 0].tolist() == [0.5, 3]
+
+
+@pytest.mark.parametrize("columns", [{}, [1], {"a": [1], "b": [1, 2]}, {"a": [[1]]}, {"a": ["=1"]}])
 def test_bad_columns_write_nothing(tmp_path, columns):
     with pytest.raises(InputError):
         write_csv(tmp_path / "out.csv", columns)

@@ -34,6 +34,8 @@ def test_the_callers_arrays_are_copied_as_floats():
 def test_nan_and_masked_cells_are_missing():
     data = Data(u=[1, np.nan, 3], y=np.ma.array([1, 2, 3], mask=[1, 0, 1]))
     assert data.missing == 3 and "missing: 3" in repr(data)
+    nullable = pd.DataFrame({"a": [1, None], "b": [3, 4]}, dtype="Int64")
+    assert_array_equal(Data(y=nullable).y, [[1, 3], [np.nan, 4]])
 
 
 def test_slices_and_splits_act_on_every_record():
@@ -81,6 +83,14 @@ def test_data_is_a_pytree():
         (lambda: Data(y=np.ones((2, 2, 2))), "shape"),
         (lambda: Data(y=np.ones((2, 1000))), "time must run down the rows"),
         (lambda: Data(y=ROWS, sample_time=0), "sample_time"),
+        (lambda: Data(y=ROWS, sample_time="1s"), "sample_time must be a positive number"),
+        (lambda: Data(y=ROWS, units="m"), "units maps"),
+        (lambda: Data(y=ROWS.astype("datetime64[s]")), "times go in time="),
+        (lambda: Data(y=[[1, 2], [3, [4]]]), "must hold numbers"),
+        (lambda: named().select(inputs=0), "by a name"),
+        (lambda: named().select(inputs=["air", "air"]), "both named 'air'"),
+        (lambda: named().merge([named()]), "Data is expected, not list"),
+        (lambda: named()[1.5:], "consecutive rows"),
         (lambda: Data(y=ROWS, outputs=["a", "b"]), "2 names were given for 1"),
         (lambda: Data(u=ROWS, y=ROWS, inputs=["a"], outputs=["a"]), "both named 'a'"),
         (lambda: named()[::2], "consecutive rows"),

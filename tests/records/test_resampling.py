@@ -99,3 +99,10 @@ def test_lab_values_survive_any_sample_time(step):
 def test_too_many_new_samples_are_refused_before_they_are_made():
     with pytest.raises(InputError, match=r"limit.*--resample"):
         resample(Data(y=np.zeros(200_000), sample_time=1), 0.001)
+
+
+def test_the_clock_follows_a_start_at_the_phase_of_lab_values():
+    time = 100 + 0.5 * np.arange(200)
+    data = Data(u=time, y=np.where(np.arange(200) % 10 == 3, time, np.nan), time=time)
+    for slower in (decimate(data, 10), resample(data, 5)):
+        np.testing.assert_allclose(slower.time, slower.y)

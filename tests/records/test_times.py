@@ -27,6 +27,10 @@ def test_even_times_and_dates_give_a_sample_time():
     for zone in (None, "Europe/Berlin"):
         dates = pd.Series(pd.date_range("2024-03-31", periods=5, freq="h", tz=zone))
         assert Data(y=np.zeros(5), time=dates).sample_time == 3600
+    days = list(pd.date_range("2024", periods=3).date)
+    assert Data(y=np.zeros(3), time=days).sample_time == 86400
+    for minute in (pd.Timedelta("1min"), np.timedelta64(1, "m"), np.array([[60.0]])):
+        assert Data(y=np.zeros(3), sample_time=minute).sample_time == 60
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
 from jaxsid.diagnose.faults import describe_faults, find_faults, repaired
 from jaxsid.diagnose.feedback import excitation
-from jaxsid.records.data import Data, Record, check_data, interpolated
+from jaxsid.records.data import Data, Record, check_data
+from jaxsid.records.gaps import interpolated
 
 _POINTS, _MEMORY, _FALSE_ALARMS = 300, 8, 1e-4
 

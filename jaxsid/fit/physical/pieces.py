@@ -63,9 +63,8 @@ class Pieces(NamedTuple):
 
     @property
     def rows(self) -> Int[np.ndarray, " rows"]:
-        return np.repeat(self.spans[:, 0] - self.firsts, self.lengths) + np.arange(
-            self.lengths.sum()
-        )
+        shifts = np.repeat(self.spans[:, 0] - self.firsts, self.lengths)
+        return shifts + np.arange(len(shifts))
 
     def opening(self, whole: "Pieces") -> Bool[np.ndarray, " pieces"]:
         """Which pieces begin where one of those that they were cut from does."""

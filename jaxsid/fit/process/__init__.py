@@ -8,7 +8,7 @@ import numpy as np
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.fit.linear_models import check_records
+from jaxsid.fit.checks import check_records
 from jaxsid.fit.process.cell import process_of
 from jaxsid.fit.process.options import path_rules
 from jaxsid.model.scaling import Scaling

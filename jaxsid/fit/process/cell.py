@@ -11,7 +11,8 @@ from jaxsid.diagnose.feedback import excitation
 from jaxsid.fit.linear_models import assembled
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data, interpolated
+from jaxsid.records.data import Data
+from jaxsid.records.gaps import interpolated
 from jaxsid.records.lags import Lags
 from jaxsid.solvers.estimate import Estimate, Key, Values
 from jaxsid.solvers.process.forms import (

@@ -25,10 +25,11 @@ def path_rules(
     longest_delay: float = LONGEST_DELAY,
 ) -> list[list[Rules]]:
     """For each output and input. `paths` has options that replace the `common` ones."""
-    if np.shape(direct) not in ((), (len(data.inputs),)):
+    flags = np.array(direct, object)
+    if flags.shape not in ((), (len(data.inputs),)) or any(f not in (0, 1) for f in flags.flat):
         raise InputError(f"direct is True, False or a list of {len(data.inputs)} of those")
-    earliest = np.where(np.broadcast_to(direct, len(data.inputs)), -1.0, 0.0).tolist()
-    rows = max(len(record.y) for record in data.records)
+    earliest = np.where(np.broadcast_to(flags, len(data.inputs)), -1.0, 0.0).tolist()
+    rows = data.longest
     longest_delay = min(rows // 3, longest_delay)
     own = _by_path(data, paths)
     rules = [

@@ -7,8 +7,9 @@ import numpy as np
 from jaxsid.model.prediction import record_errors, run_records
 from jaxsid.model.rollout import Horizon
 from jaxsid.model.single import Model
-from jaxsid.records.data import Data, Record, interpolated
+from jaxsid.records.data import Data, Record
 from jaxsid.records.excerpts import at_most
+from jaxsid.records.gaps import interpolated
 
 # Errors are correlated in time, so the loss's standard error comes from this many blocks of rows.
 _BLOCKS = 20

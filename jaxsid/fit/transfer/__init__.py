@@ -11,8 +11,9 @@ from jaxsid.cells.transfer import Transfer
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.fit.linear_models import assembled, check_records
-from jaxsid.fit.transfer.polynomials import Polynomials
+from jaxsid.fit.checks import check_records
+from jaxsid.fit.linear_models import assembled
+from jaxsid.fit.transfer.polynomials import Polynomials, with_numerators_fitted
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
@@ -20,8 +21,8 @@ from jaxsid.records.lags import Lags, Regressors, Taps
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Path, Series
 from jaxsid.solvers.least_squares import check_rows
-from jaxsid.solvers.prediction_error import minimise, polished
-from jaxsid.solvers.series import output_series, with_best_start
+from jaxsid.solvers.prediction_error import minimise, polished, with_best_start
+from jaxsid.solvers.series import output_series
 from jaxsid.solvers.standard_errors import Uncertainty, uncertainty
 
 
@@ -40,7 +41,9 @@ def fit_transfer(
     orders = [_orders(v, n, shape[: 1 + (n in ("nb", "nf", "nk"))]) for n, v in given.items()]
     if data.inputs and not orders[1].any():
         raise InputError("nb is 0 for every input; for noise alone, leave the inputs out")
-    limits.check("samples of lag", int((orders[1] + orders[3]).max(initial=0)))
+    limits.check("samples of lag", reach := int((orders[1] + orders[3]).max(initial=0)))
+    if reach > data.longest:
+        raise InputError(f"too few rows: {data.longest}, with lags that reach back {reach - 1}")
     counts = np.column_stack(orders[:3] + orders[4:]).sum(axis=1)
     limits.check("coefficients for one output", int(np.max(counts)))
     limits.check("paths", shape[0] * shape[1])
@@ -69,14 +72,9 @@ def _orders(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _fitted(series: Series, meaning: Polynomials) -> Estimate:
-    best = None
-    for values in meaning.starts(series):
-        estimate = Estimate(series, meaning, values, 0)
-        linear = [key for key in values if key[0][0] in "bl"]
-        estimate = minimise(estimate, only=linear, iterations=1)
-        estimate = minimise(estimate, iterations=100)
-        best = estimate if best is None or estimate.deviance < best.deviance else best
-    assert best is not None
+    starts = (Estimate(series, meaning, values, 0) for values in meaning.starts(series))
+    fits = (minimise(with_numerators_fitted(start), iterations=100) for start in starts)
+    best = min(fits, key=lambda fit: fit.deviance)
     return polished(with_best_start(best, meaning.reach), 1e-4)
 
 

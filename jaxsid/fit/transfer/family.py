@@ -12,9 +12,9 @@ from jaxsid.fit.transfer.polynomials import Polynomials
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.solvers.estimate import Estimate
-from jaxsid.solvers.prediction_error import minimise, polished
+from jaxsid.solvers.prediction_error import minimise, polished, with_best_start
 from jaxsid.solvers.process.forms import form_of, sources
-from jaxsid.solvers.series import output_series, with_best_start
+from jaxsid.solvers.series import output_series
 from jaxsid.solvers.standard_errors import uncertainty_after_choice
 
 # The sensitivities that one output may take, in a brief search and in a wide one.

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsid.fit.transfer.polynomials import Polynomials, as_reflections
+from jaxsid.fit.transfer.polynomials import Polynomials, as_reflections, with_numerators_fitted
 from jaxsid.solvers.arma import DISTURBANCES, NOISE_LIMITS, noise_of, with_noise
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Path, Series, Signal
-from jaxsid.solvers.prediction_error import minimise, with_noise_fitted
+from jaxsid.solvers.prediction_error import minimise, with_best_start, with_noise_fitted
 from jaxsid.solvers.process.forms import sampled, sources
-from jaxsid.solvers.series import with_best_start
 from jaxsid.solvers.standard_errors import orthonormal
 
 # Polynomials of higher order are too ill-conditioned to fit, and state-space models take over.
@@ -40,9 +39,7 @@ def grown(series: Series, process: Values, earliest: Sequence[int], budget: floa
         if (start := _most_promising(best, earliest, unit)) is None:
             break
         target = best.deviance - unit * (len(start.free) - len(best.free))
-        linear = [key for key in start.free if key[0][0] in "bl"]
-        trial = minimise(start, only=linear, iterations=1)
-        trial = minimise(trial, target=target, iterations=_STEPS)
+        trial = minimise(with_numerators_fitted(start), target=target, iterations=_STEPS)
         if not trial.deviance < target:
             break
         best = _with_simpler_noise(trial, unit)

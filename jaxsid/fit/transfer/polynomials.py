@@ -6,16 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsid.records.gaps import bridged
 from jaxsid.solvers.arma import (
     NOISE_LIMITS,
     Noise,
+    mirrored,
     noise_polynomials,
     reflections,
     stable_polynomial,
     with_noise,
 )
-from jaxsid.solvers.estimate import Key, Limits, Surprise, Values
+from jaxsid.solvers.estimate import Estimate, Key, Limits, Surprise, Values
 from jaxsid.solvers.filters import CONSTANT, Path, Series, Signal
+from jaxsid.solvers.prediction_error import minimise
 
 # Slow plants, sampled fast, have reflection coefficients far nearer to 1 than noise has.
 _POLES = Limits(-9.0, 9.0, 1.0)
@@ -68,9 +71,8 @@ class Polynomials(NamedTuple):
 
     def starts(self, series: Series) -> Iterator[dict[Key, float]]:
         """From the signals as they are, with and without F, and from their changes."""
-        rows = np.arange(series.rows)
-        y = np.interp(rows, rows[series.measured], series.y[series.measured])
-        y -= y[series.starts][series.record]
+        y = bridged(series.y, ~series.measured)
+        y = y - y[series.starts][series.record]
         slow = with_noise({}, Noise(self.nd, self.nc))
         white = dict.fromkeys(slow, 0.0)
         for differenced in (False, True):
@@ -127,11 +129,15 @@ class _Regression(NamedTuple):
         return weights[:order], weights[order:-1]
 
 
+def with_numerators_fitted(estimate: Estimate) -> Estimate:
+    """After one step in B and the level, in which the errors are linear."""
+    linear = [key for key in estimate.values if key[0] == "level" or key[0].startswith("b")]
+    return minimise(estimate, only=linear, iterations=1)
+
+
 def as_reflections(name: str, coefficients: Sequence[float]) -> dict[Key, float]:
     """The values of the polynomial with these coefficients, its unstable roots mirrored."""
-    roots = np.roots([1, *coefficients])
-    rest = np.atleast_1d(np.poly(roots / np.maximum(abs(roots), 1) ** 2).real)[1:]
-    values, most = {}, math.tanh(_POLES.high)
+    rest, values, most = mirrored(coefficients), {}, math.tanh(_POLES.high)
     while len(rest):
         k = min(max(-rest[-1], -most), most)
         values[name, len(rest) - 1] = math.atanh(k)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsid.solvers.arma import NOISE_LIMITS, Noise, noise_of, with_noise
 from jaxsid.solvers.estimate import Estimate, Values
 from jaxsid.solvers.filters import Series
-from jaxsid.solvers.prediction_error import ITERATIONS, minimise, with_noise_fitted
+from jaxsid.solvers.prediction_error import ITERATIONS, minimise, with_best_start, with_noise_fitted
 from jaxsid.solvers.process.forms import (
     NAMES,
     RINGING,
@@ -22,7 +22,6 @@ from jaxsid.solvers.process.forms import (
     with_path,
 )
 from jaxsid.solvers.process.scan import Scan
-from jaxsid.solvers.series import with_best_start
 from jaxsid.solvers.standard_errors import factors
 
 _ROUNDS = 3
@@ -112,10 +111,8 @@ class Search:
 
     def offer_paths(self, other: Estimate) -> bool:
         """Whether another estimate's paths, under the present noise, led to a better one."""
-        before, noise = (
-            self.best,
-            {k: v for k, v in self.best.values.items() if k[0] in NOISE_LIMITS},
-        )
+        before = self.best
+        noise = {key: value for key, value in before.values.items() if key[0] in NOISE_LIMITS}
         self._offer([other.values | noise], fresh=True)
         return self.best is not before
 
