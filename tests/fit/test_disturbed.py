@@ -44,6 +44,19 @@ def test_an_arx_cell_with_a_disturbance_is_the_box_jenkins_fit():
         assert errors[0] == pytest.approx(errors[1], rel=0.2)
 
 
+def test_colour_that_the_disturbance_leaves_widens_the_errors():
+    generator = np.random.default_rng(0)
+    u, shocks = plants.moves(generator, 1500, 100), generator.normal(size=1500)
+    errors = []
+    for echo in (0, 0.8):
+        echoed = lfilter([(1 - echo**2) ** 0.5], np.r_[1, np.zeros(7), -echo], shocks)
+        data = Data(u=u, y=lfilter([0, 0.4], [1, -0.8], u) + lfilter([0.1], [1, -0.5], echoed))
+        model = jaxsid.train(jaxsid.fit_arx(data, Lags(1, 1)), data, disturbance="arma")
+        errors.append(np.ptp(jaxsid.linearise(model, u=0).gain_interval()))
+    # The echoes make slow noise three times as large, and the innovations no larger.
+    assert 2 < errors[1] / errors[0] < 4
+
+
 def coloured_log(seed):
     generator = np.random.default_rng(seed)
     u = plants.moves(generator, 1500, 12)

@@ -12,6 +12,7 @@ from scipy.signal import cont2discrete, lsim
 import jaxsid
 from experiments.physical.plants import DUFFING, REACTOR
 from jaxsid import InputError, Parameter
+from jaxsid.fit.training.disturbed import _doubted
 
 
 def heating(x, u, p):
@@ -70,6 +71,13 @@ def test_errors_that_drift_widen_the_standard_errors():
     )
     white, coloured = (jaxsid.parameters(fit(CLEAN + e)) for e in (NOISE, 0.1 * slow / slow.std()))
     assert 2.5 < coloured["R"].error / white["R"].error < 6
+
+
+def test_a_fit_in_doubt_takes_on_the_plain_fits_errors_and_its_distance():
+    plain, other = fit(), fit(1.003 * (CLEAN + NOISE))
+    (value, error), (moved, own) = (jaxsid.parameters(each)["R"] for each in (plain, other))
+    expected = math.hypot(error, own, moved - value)
+    assert jaxsid.parameters(_doubted(other, plain))["R"] == pytest.approx((moved, expected), 0.01)
 
 
 def test_what_cannot_be_told_apart_is_named_with_what_can():

@@ -16,10 +16,20 @@ from jaxtyping import Float
 from jaxsid.cells.base import Cell, Hidden, Outputs, RegressorVector
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
+from jaxsid.core.precision import pad_axis
+from jaxsid.fit.physical.errors import correlation, is_white
+from jaxsid.fit.physical.pieces import cell_of
 from jaxsid.fit.physical.training import free_run_errors
 from jaxsid.fit.training.job import Job
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.covariance import main_member, with_covariance_of, with_trained_covariance
+from jaxsid.model.covariance import (
+    covariance_rows,
+    has_covariance,
+    main_member,
+    with_covariance,
+    with_covariance_of,
+    with_trained_covariance,
+)
 from jaxsid.model.disturbance import Disturbance, integrates
 from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.prediction import record_errors
@@ -43,6 +53,10 @@ _ROUNDS = 3
 _BRIEF_STEPS, _BRIEF_ROWS = 15, 12_000
 # Single precision puts a prediction this near to its rail.
 _AT_RAIL = 1e-4
+_INADEQUATE = (
+    "No disturbance of the outputs leaves white errors, so these values may be biased. If "
+    "something unmeasured drives the states, train at a horizon instead."
+)
 
 Left = Float[np.ndarray, "rows outputs"]
 
@@ -102,7 +116,23 @@ def with_disturbance(starts: Sequence[Model], job: Job, kind: str) -> Model:
     """The model of least prediction error from any of these, with its covariance."""
     runs = _bounded([each.with_info(warmup=job.warmup).trimmed() for each in starts], job.data)
     fits = [_fitted(*run, job.data, kind, job.iterations, job.weight_decay) for run in runs]
-    return min(fits, key=lambda fit: fit.info.details["loss"])
+    best, is_adequate = min(fits, key=lambda fit: fit[0].info.details["loss"])
+    if is_adequate or not best.continuous:
+        return best
+    return _doubted(best, starts[-1]).with_info(notes=(_INADEQUATE,))
+
+
+def _doubted(model: Model, plain: Model) -> Model:
+    """A physical model's errors with those of its `plain` fit added, and the distance to that.
+
+    What acts on the states biases a fit that takes it for a disturbance of the outputs.
+    """
+    if not has_covariance(plain):
+        return model
+    (factor, blind), count = covariance_rows(model), len(cell_of(model).raw)
+    apart = cell_of(model).raw - cell_of(plain).raw
+    added = np.vstack([covariance_rows(plain)[0][:, :count], apart])
+    return with_covariance(model, np.vstack([factor, pad_axis(added, factor.shape[1], 1)]), blind)
 
 
 def disturbed(model: Model, data: Data, steps: int = _BRIEF_STEPS) -> Model:
@@ -113,7 +143,7 @@ def disturbed(model: Model, data: Data, steps: int = _BRIEF_STEPS) -> Model:
     timed = len(data.inputs) > len(model.inputs)
     start = model.with_time_step() if timed else model
     (run,) = _bounded([start.undisturbed()], data)
-    refit = _fitted(*run, data, "auto", steps, 0.0, held=model.cell.like_sized)
+    refit, _ = _fitted(*run, data, "auto", steps, 0.0, held=model.cell.like_sized)
     return without_time_step(refit) if timed else refit
 
 
@@ -136,8 +166,9 @@ def _bounded(models: Sequence[Model], data: Data) -> list[tuple[Model, Left]]:
 
 def _fitted(
     model: Model, left: Left, data: Data, kind: str, steps: int, decay: float, held: bool = False
-) -> Model:
-    start, noise, history = model.cell, _noise_of(left, data, kind), []
+) -> tuple[Model, bool]:
+    """The fit, and whether its innovations are white, as its likelihood takes them to be."""
+    start, noise, history = model.cell, _noise_of(left, data, kind)[0], []
     while True:
         pair, objective = _paired(model, noise, data)
         rows, outputs = objective.passes.totals.sum(), len(noise.ar)
@@ -153,7 +184,8 @@ def _fitted(
         model = model.replaced(cell=solved.model.cell.cell)  # pyright: ignore[reportAttributeAccessIssue]
         # The last round's orders stay, since they are those of the covariance.
         kept = noise if len(history) == _ROUNDS else None
-        kinds, noise = noise.kinds, _noise_of(_left(model, data), data, kind, kept)
+        kinds, left = noise.kinds, _left(model, data)
+        noise, innovations = _noise_of(left, data, kind, kept)
         if kept is not None or noise.kinds == kinds:
             break
     details = {"loss": history[-1], "loss_history": history}
@@ -162,8 +194,9 @@ def _fitted(
     model = model.replaced(disturbance=noise)
     model = model.with_info(warmup=warmup, details=details, errors={}, notes=())
     moved = objective.trainable
-    spread = factors(solved.information[np.ix_(moved, moved)])
-    return with_trained_covariance(model, spread, moved, pair.free)
+    factor, blind = factors(solved.information[np.ix_(moved, moved)])
+    spread = factor * np.sqrt(correlation(innovations)), blind
+    return with_trained_covariance(model, spread, moved, pair.free), is_white(innovations)
 
 
 def _paired(model: Model, noise: Disturbance, data: Data) -> tuple[_Disturbed, Objective]:
@@ -188,8 +221,10 @@ def _left(model: Model, data: Data) -> Left:
     return np.where(((y <= low) | (y >= high)) & (abs(left) < _AT_RAIL), np.nan, left)
 
 
-def _noise_of(left: Left, data: Data, kind: str, like: Disturbance | None = None) -> Disturbance:
-    """The filter of greatest likelihood, with its orders chosen or `like` another's."""
+def _noise_of(
+    left: Left, data: Data, kind: str, like: Disturbance | None = None
+) -> tuple[Disturbance, Left]:
+    """The likeliest filter, with its orders chosen or `like` another's, and its innovations."""
     ends = np.cumsum([len(record.y) for record in data.records])
     errors, found = Data(y=np.split(left, ends[:-1]), outputs=data.outputs), []
     with one_blas_thread(), np.errstate(all="ignore"):
@@ -197,7 +232,10 @@ def _noise_of(left: Left, data: Data, kind: str, like: Disturbance | None = None
             noises = DISTURBANCES[kind] if like is None else [_orders(like, output)]
             found.append(searched(own, Paths([], own.longest), noises))
     ar, ma = zip(*(each.noise for each in found), strict=True)
-    return Disturbance.of(ar, ma, [each.variance for each in found])
+    innovations = np.full(left.shape, np.nan)
+    for column, each in zip(innovations.T, found, strict=True):
+        column[: each.samples] = each.errors[each.whitening.used > 0]
+    return Disturbance.of(ar, ma, [each.variance for each in found]), innovations
 
 
 def _orders(noise: Disturbance, output: int) -> Noise:
