@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.linalg import null_space
 
+from jaxsid.analysis.words import counted, listed
 from jaxsid.cells.ode import ODE
 from jaxsid.cells.parameter import is_bounded
-from jaxsid.model.covariance import covariance_rows
+from jaxsid.model.covariance import covariance_rows, standard_errors
 from jaxsid.model.single import Model
 
 _ROUNDING, _LARGEST_DENOMINATOR = 1e-3, 4
@@ -31,7 +32,7 @@ def remarks(
     assert isinstance(cell, ODE)
     names, values = np.array(cell.names), cell.values()
     spread, unknown = spread[:, : len(names)], unknown[: len(names)]
-    errors = np.where(unknown, np.inf, np.linalg.norm(spread, axis=0))
+    errors = standard_errors(spread, unknown)
     found, pinned = [], np.zeros(len(names), bool)
     for side, bounded, sign in zip(("lower", "upper"), is_bounded(cell.maps), (-1, 1), strict=True):
         gap = abs(replace(cell, raw=np.full(len(names), sign * 1e3)).values() - values)
@@ -50,11 +51,10 @@ def remarks(
         )
     loose = np.flatnonzero(~unknown & ~pinned & (errors > _LOOSE * abs(values)))
     scaled = spread[:, loose] / errors[loose]
-    for group in (
-        names[loose[own]].tolist() for own in _linked(abs(scaled.T @ scaled) > _ENTANGLED)
-    ):
+    for group in _linked(abs(scaled.T @ scaled) > _ENTANGLED):
         if len(group) > 1:
-            found.append(f"{_listed(group)} are hard to tell apart: their errors go hand in hand.")
+            entangled = listed(names[loose[group]].tolist())
+            found.append(f"{entangled} are hard to tell apart: their errors go hand in hand.")
     return tuple(found)
 
 
@@ -78,9 +78,8 @@ def _linked(links: Bool[np.ndarray, "items items"]) -> list[np.ndarray]:
 
 def _statement(names: list[str], values: np.ndarray, blind: Spread, spread: Spread) -> str:
     if len(blind) >= len(names) or len(names) == 1:
-        return f"These records say nothing of {_listed(names)}."
-    count = len(names) - len(blind)
-    known = f"{count} combination{'s' * (count > 1)} of them"
+        return f"These records say nothing of {listed(names)}."
+    known = f"{counted(len(names) - len(blind), 'combination')} of them"
     for is_product in (True, False):
         units = np.where(values, values, 1) if is_product else np.ones(len(values))
         rows = _echelon(null_space(blind / units).T)
@@ -88,12 +87,12 @@ def _statement(names: list[str], values: np.ndarray, blind: Spread, spread: Spre
             [Fraction(w).limit_denominator(_LARGEST_DENOMINATOR) for w in row] for row in rows
         ]
         if np.allclose(np.array(weights, float), rows, 0, _ROUNDING) and abs(rows).max() < 10:
-            known = _listed(
+            known = listed(
                 [_combination(names, values, own, spread, is_product) for own in weights]
             )
             break
     return (
-        f"{_listed(names)} cannot be told apart: the records determine only {known}. "
+        f"{listed(names)} cannot be told apart: the records determine only {known}. "
         f"Fix {len(blind)} of them, give priors, or measure more."
     )
 
@@ -108,14 +107,13 @@ def _combination(
 ) -> str:
     row, text = np.array(weights, float), ""
     for name, weight in zip(names, weights, strict=True):
+        size = abs(weight)
         if weight and is_product:
-            text += f" {'*' if weight > 0 else '/'} {name}" + f"^{abs(float(weight)):.3g}" * (
-                abs(weight) != 1
-            )
+            power = "" if size == 1 else f"^{float(size):.3g}"
+            text += f" {'*' if weight > 0 else '/'} {name}{power}"
         elif weight:
-            text += (
-                f" {'+' if weight > 0 else '-'} " + f"{abs(weight)} " * (abs(weight) != 1) + name
-            )
+            factor = "" if size == 1 else f"{size} "
+            text += f" {'+' if weight > 0 else '-'} {factor}{name}"
     value = np.prod(values**row) if is_product else values @ row
     error = np.linalg.norm(spread @ (row * value / values if is_product else row))
     return f"{text[3:]} = {value:.4g} ± {error:.2g}"
@@ -132,7 +130,3 @@ def _echelon(rows: np.ndarray) -> np.ndarray:
             rows -= np.outer(rows[:, column], leading)
             rows[done], done = leading, done + 1
     return rows
-
-
-def _listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -1,14 +1,15 @@
 """A physical model near an equilibrium, in continuous time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Float
 
-from jaxsid.analysis.equilibrium import finite_values
+from jaxsid.analysis.arguments import finite_values
+from jaxsid.analysis.equilibrium import split_matrices
 from jaxsid.analysis.linearisation import Linearisation
 from jaxsid.analysis.responses import Transfer, transfer_of, unwrapped_phase
 from jaxsid.cells.ode import ODE
@@ -23,7 +24,7 @@ class ContinuousLinearisation(Linearisation):
     `sampled`, at the model's usual sample time.
     """
 
-    discrete: Any = None
+    discrete: Linearisation
 
     @property
     def sampled(self) -> Linearisation:
@@ -66,23 +67,20 @@ class ContinuousLinearisation(Linearisation):
         poles = (pivot + self.poles) / (pivot - self.poles)
         return unwrapped_phase(transfer, poles, 2 * np.arctan(omega / pivot))
 
-    def _deviations(self, quantity: Callable[[Linearisation], np.ndarray]) -> Any:
-        return self.sampled._deviations(lambda moved: quantity(in_continuous_time(moved)))
+    def deviations(self, quantity: Callable[[Linearisation], np.ndarray]) -> Any:
+        return self.sampled.deviations(lambda moved: quantity(in_continuous_time(moved)))
 
     def _slowest(self) -> tuple[str, str]:
         return "poles in s", ", ".join(f"{p if p.imag else p.real:.4g}" for p in self.poles)
 
 
 def in_continuous_time(sampled: Linearisation) -> ContinuousLinearisation:
-    cell = getattr(sampled.origin and sampled.origin[0], "cell", None)
+    cell = getattr(sampled.origin.model, "cell", None)
     assert isinstance(cell, ODE)
     size = cell.hidden_size
     # Interpolated inputs put their last samples before the states.
     x = sampled.x[-size:]
     slopes = local(cell, np.r_[x, sampled.u][None]).by_signal[0]
-    a, b, c, d = (
-        matrix for half in np.vsplit(slopes, [size]) for matrix in np.hsplit(half, [size])
-    )
-    kept = {field.name: getattr(sampled, field.name) for field in fields(sampled)}
-    own = {"A": a, "B": b, "C": c, "D": d, "x": x, "states": cell.states, "discrete": sampled}
-    return ContinuousLinearisation(**kept | own)
+    a, b, c, d = split_matrices(slopes, size)
+    u, y, origin = sampled.u, sampled.y, sampled.origin
+    return ContinuousLinearisation(a, b, c, d, x, u, y, cell.states, origin, sampled)

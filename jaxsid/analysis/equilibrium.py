@@ -12,12 +12,11 @@ from scipy.linalg import schur
 
 from jaxsid.analysis.responses import integrating, marginal
 from jaxsid.analysis.state_equations import flattened, transition
+from jaxsid.analysis.validity import training_spans
+from jaxsid.cells.integrators import with_jacobian
 from jaxsid.cells.ode import ODE
-from jaxsid.core import limits
-from jaxsid.core.errors import InputError
 from jaxsid.core.precision import kernel, single_precision, to_numpy
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.ensemble import weighted_members
 from jaxsid.model.single import Model
 
 _SETTLING_SAMPLES, _ITERATIONS, _HALVINGS = 500, 60, 12
@@ -26,12 +25,25 @@ _OUTPUT_STARTS = (0, 0.5, -0.5, 1, -1, 3, -3)
 
 
 class Equilibrium(NamedTuple):
-    """`jacobian` is [[A, B], [C, D]]. The state is in the model's own, scaled, units."""
+    """`jacobian` is [[A, B], [C, D]]. The state is in the model's own, scaled, units.
+
+    `asked` is the `u` and `y` that it was found for.
+    """
 
     state: Float[np.ndarray, " states"]
     u: Float[np.ndarray, " inputs"]
     y: Float[np.ndarray, " outputs"]
     jacobian: Float[np.ndarray, "states+outputs states+inputs"]
+    asked: tuple[np.ndarray, np.ndarray]
+
+    @property
+    def matrices(self) -> list[np.ndarray]:
+        return split_matrices(self.jacobian, len(self.state))
+
+
+def split_matrices(jacobian: np.ndarray, states: int) -> list[np.ndarray]:
+    """A, B, C and D of [[A, B], [C, D]]."""
+    return [part for half in np.vsplit(jacobian, [states]) for part in np.hsplit(half, [states])]
 
 
 def near_rest(model: AbstractModel) -> AbstractModel:
@@ -50,13 +62,14 @@ def find_equilibrium(
     u: Float[np.ndarray, " inputs"],
     y: Float[np.ndarray, " outputs"],
     drifting: bool = False,
+    near: Equilibrium | None = None,
 ) -> Equilibrium | None:
     """A rest point with these values, NaN being free. If no input is free, `y` is only a start.
 
-    With `drifting`, the integrators of a model that has some may go on moving.
+    With `drifting`, the integrators of a model that has some may go on moving. The search sets
+    out from `near`, that of a model with other parameters, if it is given.
     """
-    middle, half = training_box(model)
-    (u_middle, y_middle), (u_half, y_half) = (np.split(v, [len(u)]) for v in (middle, half))
+    (u_middle, u_half), (y_middle, y_half) = training_spans(model)
     free = np.isnan(u)
     imposed = ~np.isnan(y) & free.any()
     held = np.where(free, u_middle, u)
@@ -81,10 +94,12 @@ def find_equilibrium(
         return (
             residual[rows],
             slopes[rows][:, columns],
-            Equilibrium(x, inputs, values[size:], jacobian),
+            Equilibrium(x, inputs, values[size:], jacobian, (u, y)),
         )
 
     def starts() -> Iterator[np.ndarray]:
+        if near:
+            yield np.r_[near.state, ((near.u - held) / u_half)[free]]
         for shift in _OUTPUT_STARTS:
             guess = np.where(np.isnan(y), y_middle, y) + shift * y_half
             past = (np.tile(values, (model.warmup, 1)) for values in (held, guess))
@@ -94,19 +109,17 @@ def find_equilibrium(
                 settled = to_numpy(_settle(numerics, x, held))
                 if (abs(settled) < 1e3 * (1 + abs(x).max(initial=0))).all():
                     yield settled
-            yield x
+            yield np.r_[x, np.zeros(free.sum())]
 
-    solutions = (_newton(evaluate, np.r_[x, np.zeros(free.sum())]) for x in starts())
+    solutions = (_newton(evaluate, start) for start in starts())
     return next((point for point in solutions if point is not None), None)
 
 
-def sees_integrator(model: AbstractModel, point: Equilibrium) -> Bool[np.ndarray, " outputs"]:
+def sees_integrator(point: Equilibrium) -> Bool[np.ndarray, " outputs"]:
     """Which outputs depend on the level of an integrator."""
-    size = len(point.state)
-    a, c = np.split(point.jacobian[:, :size], [size])
-    return np.linalg.norm(c @ _integrators(a), axis=1) > marginal() ** (2 / 3) * np.linalg.norm(
-        c, axis=1
-    )
+    a, _, c, _ = point.matrices
+    seen, whole = (np.linalg.norm(rows, axis=1) for rows in (c @ _integrators(a), c))
+    return seen > marginal() ** (2 / 3) * whole
 
 
 def _integrators(a: Float[np.ndarray, "states states"]) -> Float[np.ndarray, "states modes"]:
@@ -118,51 +131,6 @@ def _integrators(a: Float[np.ndarray, "states states"]) -> Float[np.ndarray, "st
     gap = abs(poles[~at_one] - 1).min(initial=1) / 2
     found: Any = schur(a, sort=lambda real, imaginary: np.hypot(real - 1, imaginary) < gap)
     return found[1][:, : found[2]]
-
-
-def typical_gain(model: AbstractModel) -> Float[np.ndarray, "outputs inputs"]:
-    """The gains at which each input's training range would span each output's."""
-    u_half, y_half = np.split(training_box(model)[1], [len(model.inputs)])
-    return y_half[:, None] / u_half
-
-
-def training_box(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
-    """The middle and half the width of each channel's training range, inputs first."""
-    scaling = weighted_members(model)[0][0].scaling
-    scale = np.r_[scaling.u_scale, scaling.y_scale]
-    if not model.info.ranges:
-        return np.r_[scaling.u_offset, scaling.y_offset], scale
-    low, high = np.array(model.info.ranges).T
-    return (low + high) / 2, np.where(high > low, (high - low) / 2, scale)
-
-
-def operating_values(given: Any, names: tuple[str, ...], symbol: str) -> np.ndarray:
-    """One number per channel, NaN where none is given, from a number, a list or a mapping."""
-    if isinstance(given, dict):
-        if unknown := [name for name in given if name not in names]:
-            raise InputError(f"{symbol} has no channel {unknown[0]!r}; it has {list(names)}")
-        given = [given.get(name) for name in names]
-    try:
-        values = np.array([None] * len(names) if given is None else given, float).reshape(-1)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{symbol} must hold numbers: {error}") from error
-    if len(values) != len(names) or np.isinf(values).any():
-        raise InputError(f"{symbol} takes {len(names)} finite values, not {given!r}")
-    return values
-
-
-def finite_values(given: Any, name: str) -> Float[np.ndarray, " values"]:
-    """A number, or an array of any shape, as a vector."""
-    # A range or a broadcast array may be far larger than the memory that it takes.
-    count = len(given) if isinstance(given, range) else getattr(given, "size", 0)
-    limits.check_size(f"a result for {count:,} values", count, itemsize=32)
-    try:
-        values = np.array(given, float).reshape(-1)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must hold numbers: {error}") from error
-    if not np.isfinite(values).all():
-        raise InputError(f"{name} must be finite")
-    return values
 
 
 @np.errstate(all="ignore")
@@ -192,12 +160,10 @@ def _newton(
 
 @kernel
 def _with_jacobian(model: AbstractModel, x: Any, u: Any) -> tuple[Array, Array]:
-    def joined(point: Array) -> tuple[Array, Array]:
-        values = jnp.concatenate(transition(model, point[: len(x)], point[len(x) :]))
-        return values, values
+    def joined(point: Array) -> Array:
+        return jnp.concatenate(transition(model, point[: len(x)], point[len(x) :]))
 
-    jacobian, values = jax.jacfwd(joined, has_aux=True)(jnp.concatenate([x, u]))
-    return values, jacobian
+    return with_jacobian(joined, jnp.concatenate([x, u]))
 
 
 @kernel

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtri
 
+from jaxsid.analysis.arguments import check_level
 from jaxsid.analysis.validity import MARGIN
 from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
@@ -83,11 +84,6 @@ def simulate_interval(
     unknown = unknown + _displacement(model, past_of(model, history).y)
     interval = _around(model, y, spread, unknown, _ages(y, "free"), level)
     return Interval(*interval.reshape(3, *runs.shape[1:]))
-
-
-def check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"the level is a probability between 0 and 1, such as 0.9, not {level}")
 
 
 def _calibrated(model: Any, level: float) -> AbstractModel:

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import ndtri
 
+from jaxsid.analysis.arguments import z_score
 from jaxsid.analysis.combinations import remarks
 from jaxsid.analysis.equations import coefficients
-from jaxsid.analysis.intervals import check_level
 from jaxsid.cells.linear import Linear
 from jaxsid.cells.ode import ODE
 from jaxsid.cells.polynomial import Polynomial
 from jaxsid.core.errors import InputError, listing
-from jaxsid.core.tables import Table
+from jaxsid.core.tables import Table, Tabular
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.covariance import has_covariance, standard_errors
 from jaxsid.model.ensemble import as_model
@@ -40,7 +39,7 @@ class Bounds(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Parameters(Mapping[str, Estimated]):
+class Parameters(Mapping[str, Estimated], Tabular):
     """Each parameter by name. `covariance` is in the same order.
 
     For a physical model, `notes` say which combinations the records can and cannot determine.
@@ -72,12 +71,6 @@ class Parameters(Mapping[str, Estimated]):
         labels = {name: f"{name} [{unit}]" for name, unit in self.units.items() if unit}
         rows = [(labels.get(n, n), *own, kinds.get(own.error, "")) for n, own in self.items()]
         return Table(("parameter", "value", "standard error", ""), rows, notes=self.notes)
-
-    def __repr__(self) -> str:
-        return repr(self.table())
-
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
 
 
 def parameters(model: Any, data: Data | None = None) -> Parameters:
@@ -112,6 +105,5 @@ def uncertain(model: AbstractModel, data: Data | None) -> Any:
 
 
 def bounds(value: np.ndarray, error: np.ndarray, level: float) -> Bounds:
-    check_level(level)
-    half = ndtri((1 + level) / 2) * error
+    half = z_score(level) * error
     return Bounds(value, value - half, value + half)

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtri
 
+from jaxsid.analysis.arguments import check_level, z_score
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
-from jaxsid.core.tables import Table
+from jaxsid.core.tables import Table, Tabular
 from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import first_divergence, resolve_warmup, run_records
 from jaxsid.records.data import Data, with_channels
@@ -62,7 +63,7 @@ class Correlation:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ResidualTests:
+class ResidualTests(Tabular):
     """Every test of every output. A true model has `passed` with probability `level` or more."""
 
     tests: tuple[Correlation, ...]
@@ -87,12 +88,6 @@ class ResidualTests:
         headings = ("output", "test", "input", "worst lag", "correlation", "limit", "result")
         caption = f"one-step residuals e; a true model passes all with probability {self.level:g}"
         return Table(headings, rows, caption)
-
-    def __repr__(self) -> str:
-        return repr(self.table())
-
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
 
 
 class _Signal:
@@ -141,8 +136,7 @@ def residual_tests(
     No pair of samples spans two records or includes a missing one.
     """
     check_count(lags, "lags")
-    if not 0 < level < 1:
-        raise InputError(f"the level is a probability between 0 and 1, such as 0.99, not {level}")
+    check_level(level)
     limits.check("samples of lag", lags)
     model = as_model(model)
     data = with_channels(data, model.channels)
@@ -165,7 +159,7 @@ def residual_tests(
             span = range(pair.first_lag, lags + 1)
             found.append((output, pair.name, pair.input, np.array(span), *_correlate(pair, span)))
     judged = sum(int((span >= 0).sum()) for *_, span, _, _ in found)
-    each, joint = ndtri(1 - (1 - level) / 2), ndtri(1 - (1 - level) / 2 / judged)
+    each, joint = z_score(level), -ndtri((1 - level) / 2 / judged)
     tests = [
         Correlation(name, output, source, span, values, each * spread, joint * spread)
         for output, name, source, span, values, spread in found
@@ -210,9 +204,9 @@ def _bartlett_factor(residual: _Signal, other: _Signal) -> float:
     own, pairs = residual.autocorrelation
     # Chance correlations of a white residual would add only noise to the sum.
     real = abs(own) * np.sqrt(pairs) > 3.5
-    return (
-        max(1.0, 1 + 2 * float(own[real] @ other.autocorrelation[0][real])) if real.any() else 1.0
-    )
+    if not real.any():
+        return 1.0
+    return max(1.0, 1 + 2 * float(own[real] @ other.autocorrelation[0][real]))
 
 
 def _lagged_sums(a: Values, b: Values, lags: range) -> Float[np.ndarray, " lags"]:

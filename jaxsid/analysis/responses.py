@@ -58,11 +58,10 @@ def transfer_of(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> T
         own, driven = np.split(reduced, [order], axis=2)
         resolvent = np.exp(logs)[:, None, None] * np.eye(order) - own[:, :order]
         try:
-            return (
-                own[:, order:] @ np.linalg.solve(resolvent, driven[:, :order]) + driven[:, order:]
-            )
+            states_at = np.linalg.solve(resolvent, driven[:, :order])
         except np.linalg.LinAlgError as error:
             raise InputError("the response is infinite at one of these frequencies") from error
+        return own[:, order:] @ states_at + driven[:, order:]
 
     def transfer(logs: np.ndarray) -> np.ndarray:
         work = len(logs) * (order**3 // 10 + coefficients.size // 10 + 50 * len(delays))

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from jaxsid.cells.ode import ODE
+from jaxsid.core.errors import InputError
 from jaxsid.core.precision import kernel
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.ensemble import Ensemble, as_model, weighted_members
@@ -25,8 +26,10 @@ class StateUnits(NamedTuple):
 
 def state_vector(model: Any, state: Any) -> Float[np.ndarray, " states"]:
     """A state from `initial_state` or `advance`, as the vector of `linearise` and `to_control`."""
-    units = state_units(as_model(model))
-    return units.offset + units.scale * flattened(state)
+    (_, offset, scale), x = state_units(as_model(model)), flattened(state)
+    if len(x) != len(offset):
+        raise InputError(f"this model's state has {len(offset)} entries, not {len(x)}")
+    return offset + scale * x
 
 
 def flattened(state: Any) -> Float[np.ndarray, " states"]:

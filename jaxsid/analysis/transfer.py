@@ -1,14 +1,13 @@
 """A linear model as A(q) y = B(q) u, in the user's units, with its poles and static gain."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Float
 
 from jaxsid.analysis.equations import algebraic_model, user_terms
-from jaxsid.analysis.equilibrium import typical_gain
 from jaxsid.analysis.responses import settled_gain
+from jaxsid.analysis.validity import typical_gain
 from jaxsid.cells.linear import determinant_roots
 from jaxsid.core.errors import InputError
 
@@ -37,8 +36,8 @@ def static_gain(model: Any) -> float | Float[np.ndarray, "outputs inputs"]:
     a, b = _matrices(model)
 
     def transfer(logs: np.ndarray) -> np.ndarray:
-        powers = (np.exp(-np.outer(logs, np.arange(part.shape[2]))) for part in (a, b))
-        return np.linalg.solve(*map(partial(np.einsum, "ijk,pk->pij"), (a, b), powers))
+        at = (part @ np.exp(-np.outer(np.arange(part.shape[2]), logs)) for part in (a, b))
+        return np.linalg.solve(*(np.moveaxis(part, 2, 0) for part in at))
 
     memory, typical = max(a.shape[2], b.shape[2]), typical_gain(algebraic_model(model))
     gain = settled_gain(transfer, poles(model), memory, typical)

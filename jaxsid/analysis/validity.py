@@ -1,10 +1,11 @@
 """How far a model can be trusted: how many steps ahead, and over which values."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxsid.analysis.arguments import finite_number
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.tables import Table
@@ -17,6 +18,13 @@ from jaxsid.records.arrays import is_record_list
 from jaxsid.records.data import Data, with_channels
 
 MARGIN = 0.05
+
+
+class Span(NamedTuple):
+    """The middle and half the width of each channel's range."""
+
+    middle: Float[np.ndarray, " channels"]
+    half: Float[np.ndarray, " channels"]
 
 
 def error_by_horizon(model: Any, data: Data, longest: int = 32, warmup: int | None = None) -> Table:
@@ -48,7 +56,7 @@ def outside_training(model: Any, data: Data, margin: float = MARGIN) -> Any:
     Out of range is beyond a channel's least or greatest training value by more than `margin` of
     the distance between them. Several records give a list.
     """
-    model = as_model(model)
+    model, margin = as_model(model), finite_number(margin, "margin")
     if not model.info.ranges:
         raise InputError("this model does not record the ranges that it was trained on")
     data = with_channels(data, model.channels)
@@ -65,3 +73,22 @@ def beyond_ranges(
     """Which values, inputs first, lie outside the training ranges. None do if those are unknown."""
     low, high = np.array(model.info.ranges or [(-np.inf, np.inf)]).T
     return (values < low - margin * (high - low)) | (values > high + margin * (high - low))
+
+
+def training_spans(model: AbstractModel) -> tuple[Span, Span]:
+    """The training ranges of the inputs and of the outputs. The scaling stands in for none."""
+    scaling, count = weighted_members(model)[0][0].scaling, len(model.inputs)
+    middle, half = (
+        np.r_[scaling.u_offset, scaling.y_offset],
+        np.r_[scaling.u_scale, scaling.y_scale],
+    )
+    if model.info.ranges:
+        low, high = np.array(model.info.ranges).T
+        middle, half = (low + high) / 2, np.where(high > low, (high - low) / 2, half)
+    return Span(middle[:count], half[:count]), Span(middle[count:], half[count:])
+
+
+def typical_gain(model: AbstractModel) -> Float[np.ndarray, "outputs inputs"]:
+    """The gains at which each input's training range would span each output's."""
+    inputs, outputs = training_spans(model)
+    return outputs.half[:, None] / inputs.half

@@ -1,4 +1,6 @@
-"""A model in a sentence."""
+"""Models, counts and lists as they stand in a sentence."""
+
+from collections.abc import Sequence
 
 from jaxsid.cells.process import Process
 from jaxsid.model.base import AbstractModel
@@ -17,12 +19,13 @@ _KINDS = {
     "rmlp": "a recurrent neural network",
     "ode": "a set of differential equations",
     "state-space": "a state-space model",
+    "modal": "a state-space model in modal form",
 }
 
 
 def in_words(model: AbstractModel) -> str:
     """What kind of model it is and how large, such as "a linear ARX model with 5 parameters"."""
-    size = f"{model.parameter_count:,} parameter{'s' * (model.parameter_count != 1)}"
+    size = counted(model.parameter_count, "parameter")
     if isinstance(model, Ensemble):
         return f"the mean of {model.structure.replace(' + ', ' and ')} models, with {size} in all"
     kind = _KINDS.get(model.family, f"a model of the family {model.family!r}")
@@ -32,3 +35,14 @@ def in_words(model: AbstractModel) -> str:
         return f"{kind}{' that integrates' * path.integrates}, with {named}"
     brief = len(model.structure) <= _LONGEST_STRUCTURE
     return f"{kind} with {size}" + f" ({model.structure})" * brief
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int | None = None) -> str:
+    """Such as "a, b and c" or, past `most`, "a, b and 5 more"."""
+    if most and len(items) > most:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

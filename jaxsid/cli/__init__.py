@@ -16,10 +16,11 @@ import typer
 import jaxsid
 from jaxsid.cli import terminal
 from jaxsid.cli.diagnose import diagnose
+from jaxsid.cli.export import export
 from jaxsid.cli.fit import fit
 from jaxsid.cli.predict import predict
 from jaxsid.cli.report import report
-from jaxsid.cli.saved import export, score, show
+from jaxsid.cli.saved import score, show
 from jaxsid.cli.tune import tune
 from jaxsid.core.compile_cache import enable_compile_cache
 from jaxsid.core.errors import InputError

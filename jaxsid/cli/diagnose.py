@@ -1,15 +1,8 @@
 """`jaxsid diagnose`."""
 
-from typing import Annotated
-
-from typer import Option
-
 import jaxsid
 from jaxsid.cli import terminal
-from jaxsid.cli.options import Files, Reading, reads_files
-
-Repair = Annotated[bool, Option(help="Leave out spikes, error codes and a failed sensor's rows.")]
-Rails = Annotated[bool, Option(help="Look for hard limits of the outputs.")]
+from jaxsid.cli.options import Files, Rails, Reading, Repair, reads_files
 
 
 @reads_files

@@ -10,8 +10,15 @@ from typer import Argument, Context, Option
 import jaxsid
 from jaxsid.cli import terminal
 from jaxsid.cli.conclusion import conclusion, next_step
-from jaxsid.cli.diagnose import Rails, Repair
-from jaxsid.cli.options import HorizonText, Reading, comma_list, parse_horizon, reads_files
+from jaxsid.cli.options import (
+    HorizonText,
+    Rails,
+    Reading,
+    Repair,
+    comma_list,
+    parse_horizon,
+    reads_files,
+)
 from jaxsid.cli.overwriting import MODEL, REPORT, Force, check_output
 from jaxsid.cli.report import write_page
 from jaxsid.cli.saved import describe

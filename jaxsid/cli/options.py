@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import functools
 import inspect
+import io
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,11 @@ HorizonText = Annotated[
 Warmup = Annotated[
     int | None,
     Option(metavar="N", min=0, help="Rows that set the state. Default: the model's own."),
+]
+Repair = Annotated[bool, Option(help="Leave out spikes, error codes and a failed sensor's rows.")]
+Rails = Annotated[bool, Option(help="Look for hard limits of the outputs.")]
+At = Annotated[
+    str | None, Option(metavar="NAME=VALUE,...", help="The operating point. Default: mid-range.")
 ]
 
 
@@ -94,7 +100,32 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 def comma_list(text: str | None) -> list[str] | None:
     """The items between commas. Double quotes keep a comma inside an item."""
-    return None if text is None else [i.strip() for i in next(csv.reader([text])) if i.strip()]
+    if text is None:
+        return None
+    rows = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row if item.strip()]
+
+
+def assignments(text: str, option: str) -> dict[str, str]:
+    """The `NAME=VALUE` items between commas."""
+    items = [item.rpartition("=") for item in comma_list(text) or []]
+    named = {name.strip(): value.strip() for name, _, value in items}
+    if not items or len(named) < len(items) or not all([*named, *named.values()]):
+        raise InputError(f"{option} takes items such as a=b, each name once, not {text!r}")
+    return named
+
+
+def operating_point(saved: object, at: str | None) -> dict[str, dict[str, str]]:
+    """The `u` and `y` that `--at` stands for."""
+    from jaxsid.model.ensemble import as_model
+    from jaxsid.records.channels import find_channels
+
+    model, given = as_model(saved), {} if at is None else assignments(at, "--at")
+    names, point = model.inputs + model.outputs, {"u": {}, "y": {}}
+    places = find_channels(list(given), names, "channel")
+    for index, value in zip(places, given.values(), strict=True):
+        point["u" if index < len(model.inputs) else "y"][names[index]] = value
+    return {side: values for side, values in point.items() if values}
 
 
 def parse_horizon(text: str) -> Any:

@@ -7,12 +7,12 @@ from typer import Option
 
 import jaxsid
 from jaxsid.cli import terminal
-from jaxsid.cli.diagnose import Repair
 from jaxsid.cli.options import (
     Files,
     Member,
     ModelFile,
     Reading,
+    Repair,
     Warmup,
     load_model,
     parse_horizon,

@@ -1,13 +1,11 @@
-"""The commands that judge or convert a saved model: `score`, `show` and `export`."""
+"""The commands that print a saved model and its errors: `show` and `score`."""
 
 import contextlib
 import json
 import math
-from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import jaxsid
 from jaxsid.cli import terminal
@@ -22,20 +20,7 @@ from jaxsid.cli.options import (
     parse_horizon,
     reads_files,
 )
-from jaxsid.cli.overwriting import C_CODE, CASADI, FMU, Force, check_output
-from jaxsid.cli.tune import At, operating_point
 from jaxsid.core.errors import InputError
-
-
-class Target(StrEnum):
-    C = "c"
-    CASADI = "casadi"
-    FMU = "fmu"
-
-
-class Precision(StrEnum):
-    SINGLE = "float32"
-    DOUBLE = "float64"
 
 
 @reads_files
@@ -58,53 +43,6 @@ def score(
 def show(model: ModelFile, member: Member = None) -> None:
     """Print a saved set, and its best model with the equation if it has one."""
     describe(load_model(model, member))
-
-
-@reads_files
-def export(
-    model: ModelFile,
-    files: Annotated[
-        list[Path] | None,
-        Argument(metavar="[FILE]...", help="An FMU's history, or records to try float32 on."),
-    ] = None,
-    *,
-    to: Annotated[Target, Option(help="Dependency-free C, CasADi functions, or an FMU.")],
-    out: Annotated[
-        Path | None, Option(metavar="PATH", help="Where to write. Default: beside the model.")
-    ] = None,
-    precision: Annotated[Precision, Option(help="That of C.")] = Precision.DOUBLE,
-    tolerance: Annotated[
-        float, Option(metavar="SHARE", help="The most error in float32, in standard deviations.")
-    ] = 1e-3,
-    at: At = None,
-    force: Force = False,
-    member: Member = None,
-    reading: Reading,
-) -> None:
-    """Write a model in a form that runs without jaxsid."""
-    single, fmu = precision is Precision.SINGLE, to is Target.FMU
-    if single and to is not Target.C:
-        raise InputError("--precision goes with --to c")
-    if at is not None and not fmu:
-        raise InputError("--at goes with --to fmu")
-    if files and not (single or fmu):
-        raise InputError("records go with --to fmu or --precision float32")
-    out, sources = out or model.with_suffix(f".{to.value}"), [model, *(files or ())]
-    written = [out, out.with_suffix(".h")] if to is Target.C else [out]
-    for path in written:
-        check_output(path, {"c": C_CODE, "casadi": CASADI, "fmu": FMU}[to], sources, force)
-    saved, rounding = load_model(model, member), None
-    data = reading.read(files, like=saved) if files else None
-    if fmu:
-        jaxsid.export_fmu(saved, out, **operating_point(saved, at), history=data)
-    elif to is Target.C:
-        options = {"precision": precision.value, "data": data, "tolerance": tolerance}
-        rounding = jaxsid.export_c(saved, out, **options)
-    else:
-        jaxsid.export_casadi(saved, out)
-    terminal.note(f"Wrote {' and its header '.join(map(str, written))}.")
-    if rounding:
-        terminal.note(str(rounding))
 
 
 def describe(saved: Any, brief: bool = False) -> None:

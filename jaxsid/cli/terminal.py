@@ -8,15 +8,13 @@ from typing import Any, TextIO
 
 from jaxsid.core.errors import InputError
 from jaxsid.core.progress import Progress
-from jaxsid.core.tables import Table, printable
+from jaxsid.core.tables import Table, printable, printable_lines
 
 
 def result(*parts: Table | str) -> None:
     """Print tables and texts, with a blank line between them."""
     texts = [
-        repr(_printable_table(part))
-        if isinstance(part, Table)
-        else "\n".join(map(printable, part.split("\n")))
+        repr(_printable_table(part)) if isinstance(part, Table) else printable_lines(part)
         for part in parts
     ]
     error = _write(sys.stdout, "\n\n".join(texts))

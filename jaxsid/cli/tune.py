@@ -8,12 +8,16 @@ from typer import Argument, Option
 
 import jaxsid
 from jaxsid.cli import terminal
-from jaxsid.cli.options import Member, ModelFile, Reading, comma_list, load_model, reads_files
-from jaxsid.core.errors import InputError
-
-At = Annotated[
-    str | None, Option(metavar="NAME=VALUE,...", help="The operating point. Default: mid-range.")
-]
+from jaxsid.cli.options import (
+    At,
+    Member,
+    ModelFile,
+    Reading,
+    assignments,
+    load_model,
+    operating_point,
+    reads_files,
+)
 
 
 class Controller(StrEnum):
@@ -53,26 +57,3 @@ def tune(
         data=reading.read(files, like=saved) if files else None,
     )
     terminal.result(*tuning.tables)
-
-
-def assignments(text: str, option: str) -> dict[str, str]:
-    """The `NAME=VALUE` items between commas."""
-    items = [item.rpartition("=") for item in comma_list(text) or []]
-    named = {name.strip(): value.strip() for name, _, value in items}
-    if not items or len(named) < len(items) or not all([*named, *named.values()]):
-        raise InputError(f"{option} takes items such as a=b, each name once, not {text!r}")
-    return named
-
-
-def operating_point(saved: object, at: str | None) -> dict[str, dict[str, str]]:
-    """The `u` and `y` that `--at` stands for."""
-    from jaxsid.model.ensemble import as_model
-    from jaxsid.records.channels import find_channels
-
-    model, given = as_model(saved), {} if at is None else assignments(at, "--at")
-    names, point = model.inputs + model.outputs, {"u": {}, "y": {}}
-    for index, value in zip(
-        find_channels(list(given), names, "channel"), given.values(), strict=True
-    ):
-        point["u" if index < len(model.inputs) else "y"][names[index]] = value
-    return {side: values for side, values in point.items() if values}

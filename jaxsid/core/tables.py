@@ -1,5 +1,6 @@
 """A table of results that prints in a terminal and displays in a notebook."""
 
+import abc
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,6 +59,22 @@ class Table:
         )
 
 
+class Tabular(abc.ABC):
+    """A result that prints, and displays in a notebook, as its table."""
+
+    @abc.abstractmethod
+    def table(self) -> Table: ...
+
+    def _shown(self) -> Table:
+        return self.table()
+
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def _repr_html_(self) -> str:
+        return self._shown()._repr_html_()
+
+
 def _text(cell: Any) -> str:
     return f"{cell:.4g}" if isinstance(cell, float) else str(cell)
 
@@ -65,3 +82,7 @@ def _text(cell: Any) -> str:
 def printable(text: str) -> str:
     """`text` with the characters that a terminal or a parser would act on spelled out."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

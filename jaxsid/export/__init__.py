@@ -1,1 +1,1 @@
-"""Models for other tools: C, CasADi, python-control and scikit-learn."""
+"""Models for other tools: C, FMUs, CasADi, python-control and scikit-learn."""

@@ -111,11 +111,8 @@ def export_c(
         raise InputError(f"cannot write {path}: the name of a C source file must end in .c")
     if precision not in ("float32", "float64"):
         raise InputError(f"the precision is 'float32' or 'float64', not {precision!r}")
-    name, rows, single = (
-        identifier(source.stem),
-        resolve_warmup([model], warmup),
-        precision == "float32",
-    )
+    name, rows = identifier(source.stem), resolve_warmup([model], warmup)
+    single = precision == "float32"
     steps = [flat_start(model, rows, single), *flat_steps(model, single)]
     functions, stack = c_functions(name, steps, single)
     real = "float" if single else "double"

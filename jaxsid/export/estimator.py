@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from jaxsid.core.errors import InputError, require
-from jaxsid.core.families import FAMILIES
 from jaxsid.core.precision import pad_axis
 from jaxsid.fit.arx import fit_arx
 from jaxsid.fit.mlp import mlp
@@ -171,7 +170,8 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):
                 network = state_space(data, lags=Lags(nb=1, nk=self.nk), key=key, **sizes)
             case _:
                 raise InputError(
-                    f"family is one of {', '.join(FAMILIES)} or a function, not {self.family!r}"
+                    "family is arx, polynomial, rbf, mlp, rmlp, state-space or a function such as "
+                    f"jaxsid.fit_process, not {self.family!r}"
                 )
         return train(network, data, self.horizon, iterations=self.iterations)
 

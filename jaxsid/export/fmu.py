@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from jaxsid.analysis.arguments import at_usual_step
 from jaxsid.analysis.linearisation import linearise
 from jaxsid.analysis.state_equations import state_vector
 from jaxsid.core.atomic import StrPath, check_writable, write_atomically
@@ -22,10 +23,8 @@ from jaxsid.export.c_code import c_functions, identifier
 from jaxsid.export.compiler import NotCompiled, compiled
 from jaxsid.export.functions import flat_steps
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.ensemble import as_model, weighted_members
+from jaxsid.model.ensemble import weighted_members
 from jaxsid.model.prediction import past_of
-from jaxsid.model.single import Model
-from jaxsid.model.time_step import without_time_step
 from jaxsid.records.data import Data
 
 _PLATFORMS = {"win32": ("win", "dll"), "darwin": ("darwin", "dylib"), "linux": ("linux", "so")}
@@ -49,8 +48,7 @@ def export_fmu(
     It starts at rest at `linearise(model, u, y)`, or where a `history` ends, as `simulate` does.
     It holds a binary for this platform if there is a C compiler, and otherwise a warning says so.
     """
-    model = as_model(model)
-    model = without_time_step(model) if isinstance(model, Model) else model
+    model = at_usual_step(model)
     if Path(path).suffix != ".fmu":
         raise InputError(f"cannot write {path}: the name of an FMU must end in .fmu")
     check_writable(path)
@@ -141,9 +139,8 @@ def _description(model: AbstractModel, name: str, start: np.ndarray) -> ElementT
         variable = add(variables, "ScalarVariable", name=printable(signal), causality=causality)
         variable.set("valueReference", str(index))
         if model.info.ranges:
-            variable.set(
-                "description", "Fitted from {:g} to {:g}".format(*model.info.ranges[index])
-            )
+            low, high = model.info.ranges[index]
+            variable.set("description", f"Fitted from {low:g} to {high:g}")
         real = add(variable, "Real", {"unit": units[signal]} if signal in units else {})
         if index < len(start):
             real.set("start", repr(float(start[index])))
@@ -157,10 +154,9 @@ def _binary(name: str, source: str) -> dict[str, bytes]:
     """The archive's entry for the compiled source, or none, with a warning."""
     system, suffix = _PLATFORMS.get(sys.platform, (sys.platform, "so"))
     folder = f"binaries/{system}{64 if sys.maxsize > 2**32 else 32}"
+    options = "-shared", "-fPIC", "-fvisibility=hidden"
     try:
-        with compiled(
-            source, f"{name}.{suffix}", "-shared", "-fPIC", "-fvisibility=hidden"
-        ) as made:
+        with compiled(source, f"{name}.{suffix}", *options) as made:
             return {f"{folder}/{made.name}": made.read_bytes()}
     except NotCompiled as why:
         message = f"{why}, so the FMU holds only its source, which its importer must compile"

@@ -45,8 +45,7 @@ def to_control(system: Any, continuous: bool = False, pade: int = 4) -> Any:
 
 
 def _continuous(control: Any, system: Any, pade: int) -> Any:
-    model = system.origin[0] if isinstance(system, Linearisation) and system.origin else system
-    model = as_model(model)
+    model = system.origin.model if isinstance(system, Linearisation) else as_model(system)
     if not (isinstance(model, Model) and isinstance(model.cell, Process)):
         raise InputError(f"only a process model has a continuous form, not a {model.family} one")
     numerators, denominators = np.empty((2, *model.cell.gain.shape), object)

@@ -1,6 +1,7 @@
 """What single precision costs a model, measured on a long run."""
 
 import subprocess
+from numbers import Real
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxsid.analysis.equilibrium import training_box
+from jaxsid.analysis.validity import training_spans
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import cast
 from jaxsid.export.compiler import NotCompiled, compiled
@@ -17,6 +18,7 @@ from jaxsid.export.translation import exported
 from jaxsid.model.base import AbstractModel
 from jaxsid.records.data import Data, Record, with_channels
 from jaxsid.records.gaps import interpolated
+from jaxsid.records.times import TIME_STEP
 
 _ROWS, _LONGEST_HOLD, _FEWEST_ROWS = 32_768, 2_000, 50
 # A run that is this many half-ranges out has diverged, and is judged only until then.
@@ -68,16 +70,15 @@ def checked_rounding(
     model: AbstractModel, code: str, name: str, warmup: int, data: Data | None, tolerance: float
 ) -> Rounding:
     """The errors of `code` on the longest record, or on steps. Large ones are refused."""
-    if not tolerance > 0:
+    if not (isinstance(tolerance, Real) and float(tolerance) > 0):
         raise InputError(f"the tolerance is a positive share, such as 0.001, not {tolerance!r}")
     model = exported(model)
-    middle, half = (part[len(model.inputs) :] for part in training_box(model))
+    middle, half = training_spans(model)[1]
     if data is None:
         u, y = _steps(model, warmup)
         free = _in_jax(model, Record(u, y), warmup, wide=True)[0]
-        y[warmup:] = np.clip(
-            np.nan_to_num(free), middle - _DIVERGED * half, middle + _DIVERGED * half
-        )
+        farthest = _DIVERGED * half
+        y[warmup:] = np.clip(np.nan_to_num(free), middle - farthest, middle + farthest)
         y[warmup:] += 0.01 * half * np.random.default_rng(0).normal(size=free.shape)
     else:
         records = interpolated(with_channels(data, model.channels)).records
@@ -111,9 +112,8 @@ def checked_rounding(
 
 def _in_c(code: str, name: str, record: Record) -> Float[np.ndarray, " values"]:
     sizes = {"rows": len(record.y), "inputs": record.u.shape[1], "outputs": record.y.shape[1]}
-    with compiled(
-        code + _TRIAL.format(name=name, NAME=name.upper(), **sizes), "trial.exe"
-    ) as trial:
+    program = code + _TRIAL.format(name=name, NAME=name.upper(), **sizes)
+    with compiled(program, "trial.exe") as trial:
         given, results = trial.with_name("given"), trial.with_name("results")
         np.concatenate([signal.ravel() for signal in record], dtype=np.float32).tofile(given)
         subprocess.run([trial, given, results], check=True, capture_output=True)
@@ -145,10 +145,13 @@ def _in_jax(
 
 def _steps(model: AbstractModel, warmup: int) -> Record:
     """Quick and slow steps of the inputs, after a warm-up in the middle of every range."""
-    rng, (middle, half) = np.random.default_rng(0), training_box(model)
-    table = np.tile(middle, (warmup + _ROWS, 1))
-    for source in range(len(model.inputs)):
+    rng, (inputs, outputs) = np.random.default_rng(0), training_spans(model)
+    u, y = (np.tile(span.middle, (warmup + _ROWS, 1)) for span in (inputs, outputs))
+    for name, signal, half in zip(model.inputs, u.T, inputs.half, strict=True):
+        if name == TIME_STEP:  # Its range has no end.
+            signal[:] = model.sample_time
+            continue
         holds = (_LONGEST_HOLD ** rng.random(_ROWS // 20)).astype(int)
         levels = np.repeat(rng.uniform(-1, 1, len(holds)), holds)
-        table[warmup:, source] += half[source] * np.resize(levels, _ROWS)
-    return Record(*np.hsplit(table, [len(model.inputs)]))
+        signal[warmup:] += half * np.resize(levels, _ROWS)
+    return Record(u, y)

@@ -141,7 +141,7 @@ class AbstractModel(abc.ABC):
         if len(u) != len(y):
             raise InputError(f"u_past has {len(u)} samples and y_past has {len(y)}")
         self.check_history(len(y))
-        return to_numpy(_call(self.numerics(), "start", u, y))
+        return to_numpy(first_state(self.numerics(), u, y))
 
     def output(self, state: Any, u: Any = None) -> Any:
         """The prediction for this sample, one value per output."""
@@ -194,6 +194,11 @@ class AbstractModel(abc.ABC):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+@kernel
+def first_state(model: AbstractModel, u: Array, y: Array) -> Any:
+    return model.start(u, y)
 
 
 @kernel

@@ -200,7 +200,7 @@ def _bounds(error: Float[np.ndarray, " rows"], spread: Float[np.ndarray, " rows"
         return np.full(1 + len(levels), 0.0 if np.isfinite(scale) else np.inf)
     # Dividing out the widening here is what keeps the widened interval calibrated.
     scores = np.where(present, error / np.hypot(scale, spread), 0)
-    independent = _independent_samples(scores, int(present.sum()))
+    independent = independent_samples(scores, int(present.sum()))
     # With few independent samples beyond a quantile, the record has not shown its tail. A normal
     # tail stands in, and Student's t allows for the error in its estimated size.
     normal, student = ndtri((1 + levels) / 2), stdtrit(independent, (1 + levels) / 2)
@@ -210,7 +210,7 @@ def _bounds(error: Float[np.ndarray, " rows"], spread: Float[np.ndarray, " rows"
     return scale * np.concatenate([[1], np.maximum.accumulate(size * student)])
 
 
-def _independent_samples(series: Float[np.ndarray, " rows"], count: int) -> float:
+def independent_samples(series: Float[np.ndarray, " rows"], count: int) -> float:
     """How many independent samples would give the mean square as well as this series does."""
     power = abs(np.fft.rfft(series / abs(series).max(), 2 << len(series).bit_length())) ** 2
     # The squared autocorrelations of all lags sum to this; their sampling error doubles the sum.

@@ -20,6 +20,7 @@ from jaxsid.core.precision import (
     to_numpy,
     traced,
 )
+from jaxsid.model.base import first_state
 from jaxsid.model.loops import runs_natively, scan
 from jaxsid.model.single import Model
 
@@ -160,14 +161,9 @@ def run_blocks(
         scaling = numerics.scaling
         state = model.window(scaling.scale_u(u[past]), scaling.scale_y(y[past]))
     else:
-        state = to_numpy(_start(held, u[:warmup], y[:warmup]))
+        state = to_numpy(first_state(held, u[:warmup], y[:warmup]))
     slots = jax.tree.map(lambda leaf: leaf[None].repeat(steps, axis=0), state)
     for first in range(warmup, len(y), size):
         seen = np.full((size, y.shape[1]), np.nan) if horizon == "free" else block(y, first)
         slots, predicted = rollout(held, slots, block(u, first), seen, every, native)
         yield to_numpy(predicted)[: len(y) - first]
-
-
-@kernel
-def _start(model: Model, u: Array, y: Array) -> Any:
-    return model.start(u, y)

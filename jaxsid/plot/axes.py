@@ -6,16 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxsid.core.errors import InputError
+from jaxsid.core.tables import printable_lines
 
 MEASURED, MODEL, WARNING, GUIDE = "#444444", "#0072b2", "#d55e00", "#999999"
 FAULT = "#a23b8c"
 # Channel names are text, never mathematics.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-
-
-def figure_size(rows: int, columns: int) -> tuple[float, float]:
-    """In inches."""
-    return max(9, 2.8 * columns), max(3.2, 0.6 + 2.1 * rows)
+_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def grid(ax: Any, rows: int, columns: int = 1, **sharing: Any) -> tuple[np.ndarray, Any]:
@@ -23,17 +19,19 @@ def grid(ax: Any, rows: int, columns: int = 1, **sharing: Any) -> tuple[np.ndarr
     if ax is None:
         from matplotlib import pyplot
 
-        size = figure_size(rows, columns)
-        _, ax = pyplot.subplots(rows, columns, figsize=size, layout="constrained", **sharing)
+        inches = max(9, 2.8 * columns), max(3.2, 0.6 + 2.1 * rows)
+        _, ax = pyplot.subplots(rows, columns, figsize=inches, layout="constrained", **sharing)
     if np.size(ax) != rows * columns:
         raise InputError(f"this picture needs {rows} by {columns} axes, but ax has {np.size(ax)}")
     return np.reshape(ax, (rows, columns)), ax
 
 
 def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
-    axes.set_xlabel(x, **LITERAL)
-    axes.set_ylabel(y, **LITERAL)
-    axes.set_title(title, loc="left", fontsize="medium", **LITERAL)
+    # A control character in a name would make an SVG that no browser draws.
+    x, y, title = (printable_lines(text) for text in (x, y, title))
+    axes.set_xlabel(x, **_LITERAL)
+    axes.set_ylabel(y, **_LITERAL)
+    axes.set_title(title, loc="left", fontsize="medium", **_LITERAL)
     axes.grid(alpha=0.25)
 
 

@@ -81,18 +81,13 @@ def residuals(model: Any, data: Data | None = None, ax: Any = None, **options: A
         raise InputError("give a model and data, or the result of residual_tests")
     else:
         tests = residual_tests(model, data, **options).tests
-    shape = residual_grid(len(tests))
+    shape = -(-len(tests) // 3), min(len(tests), 3)
     panels, ax = grid(ax, *((np.size(ax), 1) if np.size(ax) >= len(tests) else shape))
     for panel, test in zip(panels.flat, tests, strict=False):
         _correlation(panel, test)
     for panel in panels.flat[len(tests) :]:
         panel.set_visible(False)
     return ax
-
-
-def residual_grid(tests: int) -> tuple[int, int]:
-    """The rows and columns for that many tests."""
-    return -(-tests // 3), min(tests, 3)
 
 
 def _correlation(axes: Axes, test: Correlation) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxsid.analysis.arguments import at_usual_step
 from jaxsid.analysis.intervals import predict_interval
 from jaxsid.analysis.validity import beyond_ranges, outside_training
 from jaxsid.diagnose.faults import Fault, repaired
-from jaxsid.model.ensemble import as_model
 from jaxsid.model.prediction import predict
 from jaxsid.model.rollout import Horizon, horizon_name
 from jaxsid.plot.axes import FAULT, GUIDE, MEASURED, MODEL, WARNING, grid, label, legend_above
@@ -27,12 +27,13 @@ def data(data: Data, ax: Any = None, faults: Sequence[Fault] = ()) -> Any:
 
     The samples of a diagnosis's `faults` are left out, and their places marked.
     """
-    data, names = repaired(data, faults), data.outputs + data.inputs
+    data = repaired(check_data(data, uneven=True), faults)
+    names = data.outputs + data.inputs
     panels, ax = grid(ax, len(names), sharex=True)
     signals = _joined([np.hstack([record.y, record.u]) for record in data.records])
     for panel, name, signal in zip(panels.flat, names, signals.T, strict=True):
         _line(panel, data, signal, color=MEASURED if name in data.outputs else MODEL)
-    _finish(panels, data, data.outputs + data.inputs, data.channels, faults)
+    _finish(panels, data, names, data.channels, faults)
     return ax
 
 
@@ -51,7 +52,7 @@ def fit(
     A model with held-out errors gets its interval at `level`, unless that is None. With `inputs`,
     each input has an axes under the outputs. `faults` are as in `data`.
     """
-    model = as_model(model)
+    model = at_usual_step(model)
     data = repaired(check_data(data, uneven=True), faults).matched_to(model.channels)
     bounds = []
     if level is not None and model.info.errors:

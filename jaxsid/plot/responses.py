@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxsid.analysis import linearisation
-from jaxsid.analysis.equilibrium import finite_values
+from jaxsid.analysis.arguments import finite_values
 from jaxsid.analysis.linearisation import Linearisation, linearise
-from jaxsid.analysis.responses import integrating, unwrapped_phase
+from jaxsid.analysis.responses import integrating
 from jaxsid.analysis.spectra.estimate import frequency_estimate
 from jaxsid.analysis.spectra.result import FrequencyEstimate
+from jaxsid.analysis.static_curve import static_curve as find_static_curve
 from jaxsid.core.errors import InputError
 from jaxsid.model.covariance import has_covariance
 from jaxsid.model.ensemble import as_model
 from jaxsid.plot.axes import GUIDE, MEASURED, MODEL, WARNING, grid, label, legend_above, time_label
-from jaxsid.records.data import Data
+from jaxsid.records.data import Data, with_channels
 
 _BAND_POINTS = 800
 
@@ -35,7 +35,8 @@ def step(
     channels = linear.channels
     response = linear.step_response(samples or _settling_samples(linear))
     time = np.arange(-1, len(response)) * (linear.sample_time or 1)
-    band = linear.step_interval(len(response), level) if level and _is_banded(linear) else None
+    banded = has_covariance(linear.origin.model)
+    band = linear.step_interval(len(response), level) if level and banded else None
     panels, ax = grid(ax, *linear.D.shape, sharex=True)
     for (row, column), panel in np.ndenumerate(panels):
         panel.step(time, np.r_[0, response[:, row, column]], where="post", color=MODEL)
@@ -64,32 +65,23 @@ def frequency(
     An `estimate`, or that of some records, is drawn beside the model, or in its place if given as
     `model`. Its bars span two standard errors each way.
     """
-    linear = None
     if isinstance(model, FrequencyEstimate | Data):
-        estimate = (
-            model if isinstance(model, FrequencyEstimate) else frequency_estimate(model, omega)
-        )
+        linear = None
+        estimate = frequency_estimate(model, omega) if isinstance(model, Data) else model
         channels = estimate.channels
     else:
         linear = _linear(model, u, y)
         channels = linear.channels
-        if isinstance(estimate, Data):
-            estimate = frequency_estimate(estimate.aligned_to(channels))
-        elif estimate is not None:
+        if isinstance(estimate, FrequencyEstimate):
             estimate = estimate.aligned_to(channels)
-    curves = None if linear is None else _bode(linear, omega, estimate)
+        elif estimate is not None:
+            estimate = frequency_estimate(with_channels(estimate, channels))
+        omega = _usual_frequencies(linear, estimate) if omega is None else omega
+    curves = _bode(linear, omega) if linear else ()
     unit = "unit of time" if channels.sample_time else "sample"
     panels, ax = grid(ax, 2 * len(channels.outputs), len(channels.inputs), sharex=True)
-    if curves is not None:
-        for (row, column), panel in np.ndenumerate(panels):
-            curve = curves[1 + row % 2][:, row // 2, column]
-            panel.plot(curves[0], curve, color=MODEL, label="model", zorder=3)
-    if linear and curves and level and _is_banded(linear):
-        with np.errstate(divide="ignore"):
-            gains = 20 * np.log10(linear.frequency_interval(curves[0], level))
-        bands = gains, np.degrees(linear.frequency_interval(curves[0], level, phase=True))
-        for (row, column), panel in np.ndenumerate(panels):
-            _shade(panel, curves[0], *bands[row % 2][:, :, row // 2, column])
+    if linear:
+        _draw_model(panels, linear, finite_values(omega, "omega"), curves, level)
     if estimate is not None:
         _draw_estimate(panels, estimate, linear)
         legend_above(panels[0, -1])
@@ -106,26 +98,37 @@ def frequency(
     return ax
 
 
-def _bode(
-    linear: Linearisation, omega: Any, estimate: FrequencyEstimate | None = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The frequencies, and the gains and phases at them in decibels and degrees."""
+def _usual_frequencies(linear: Linearisation, estimate: FrequencyEstimate | None) -> np.ndarray:
     step = linear.sample_time or 1
-    if omega is None:
-        lowest, highest = 0.3 / _settling_samples(linear) / step, 0.999 * np.pi / step
-        if estimate is not None:
-            # Beyond what the records show, a dead time's phase would dwarf the comparison.
-            clear = estimate.omega[np.isfinite(estimate.phase).any(axis=(1, 2))]
-            lowest = min(lowest, estimate.omega.min())
-            highest = min(highest, 2 * clear.max()) if len(clear) else highest
-        omega = np.geomspace(lowest, highest, 300)
-    omega = finite_values(omega, "omega")
-    if not (len(omega) and omega.min() > 0):
-        raise InputError("a Bode plot has a logarithmic axis, so omega takes positive frequencies")
-    gain = abs(linear.frequency_response(omega))
-    phase = unwrapped_phase(linear.transfer, linear.poles, omega * step)
+    lowest, highest = 0.3 / _settling_samples(linear) / step, 0.999 * np.pi / step
+    if estimate is not None:
+        # Beyond what the records show, a dead time's phase would dwarf the comparison.
+        clear = estimate.omega[np.isfinite(estimate.phase).any(axis=(1, 2))]
+        lowest = min(lowest, estimate.omega.min())
+        highest = min(highest, 2 * clear.max()) if len(clear) else highest
+    return np.geomspace(lowest, highest, 300)
+
+
+def _bode(linear: Linearisation, omega: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The gains in decibels, and the phases in degrees."""
+    phase, gain = linear.phase(omega), abs(linear.frequency_response(omega))
     phase[gain == 0] = gain[gain == 0] = np.nan
-    return omega, 20 * np.log10(gain), np.degrees(phase)
+    return 20 * np.log10(gain), np.degrees(phase)
+
+
+def _draw_model(
+    panels: np.ndarray, linear: Linearisation, omega: np.ndarray, curves: Any, level: float | None
+) -> None:
+    bands = None
+    if level and has_covariance(linear.origin.model):
+        with np.errstate(divide="ignore"):
+            gains = 20 * np.log10(linear.frequency_interval(omega, level))
+        bands = gains, np.degrees(linear.frequency_interval(omega, level, phase=True))
+    for (row, source), panel in np.ndenumerate(panels):
+        output, kind = divmod(row, 2)
+        panel.plot(omega, curves[kind][:, output, source], color=MODEL, label="model", zorder=3)
+        if bands:
+            _shade(panel, omega, *bands[kind][:, :, output, source])
 
 
 def _draw_estimate(
@@ -133,7 +136,7 @@ def _draw_estimate(
 ) -> None:
     """Only where the response is clearly not zero, since elsewhere it has no phase and no floor."""
     style = {"fmt": ".", "markersize": 4, "color": MEASURED, "ecolor": GUIDE, "elinewidth": 0.8}
-    modelled = None if linear is None else _bode(linear, estimate.omega)[2]
+    modelled = None if linear is None else _bode(linear, estimate.omega)[1]
     for output, source in np.ndindex(estimate.response.shape[1:]):
         clear = np.flatnonzero(np.isfinite(estimate.phase[:, output, source]))
         path, omega = (clear, output, source), estimate.omega[clear]
@@ -153,7 +156,7 @@ def static_curve(
 ) -> Any:
     """Each output at rest against one input, with unstable equilibria as crosses."""
     channels = as_model(model).channels
-    curve = linearisation.static_curve(model, input, values, u)
+    curve = find_static_curve(model, input, values, u)
     panels, ax = grid(ax, len(channels.outputs), sharex=True)
     for panel, name, y in zip(panels.flat, channels.outputs, curve.y.T, strict=True):
         panel.plot(curve.u, np.where(curve.stable, y, np.nan), ".-", color=MODEL, label="stable")
@@ -165,10 +168,6 @@ def static_curve(
         label(panel, below, f"{channels.label(name)}\nat rest")
     legend_above(panels[0, 0])
     return ax
-
-
-def _is_banded(linear: Linearisation) -> bool:
-    return linear.origin is not None and has_covariance(linear.origin[0])
 
 
 def _shade(panel: Any, x: np.ndarray, *band: np.ndarray, **style: Any) -> None:

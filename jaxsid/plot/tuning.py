@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxsid.analysis.tuning.result import Tuning
-from jaxsid.plot.axes import GUIDE, LITERAL, MODEL, grid, label, time_label
+from jaxsid.core.errors import InputError
+from jaxsid.plot.axes import GUIDE, MODEL, grid, label, time_label
 
 
 def closed_loop(tuning: Tuning, output: str | None = None, ax: Any = None) -> Any:
@@ -13,6 +14,8 @@ def closed_loop(tuning: Tuning, output: str | None = None, ax: Any = None) -> An
 
     That loop is the one of `output`, by default the first.
     """
+    if not isinstance(tuning, Tuning):
+        raise InputError(f"the result of tune_pid is expected, not {type(tuning).__name__}")
     point, wiring = tuning.point, tuning.wiring
     stepped, channels = tuning[output] if output else tuning.loops[0], point.channels
     columns = {
@@ -29,5 +32,5 @@ def closed_loop(tuning: Tuning, output: str | None = None, ax: Any = None) -> An
             lower.step(time, np.r_[point.u[u], response.u[:, u]], where="post", color=MODEL)
             label(upper, y=channels.label(channels.outputs[y]), title=title * (upper is column[0]))
             label(lower, y=channels.label(channels.inputs[u]))
-        column[-1].set_xlabel(time_label(point.sample_time), **LITERAL)
+        column[-1].set_xlabel(time_label(point.sample_time))
     return ax

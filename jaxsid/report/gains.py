@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import ndtri
 
+from jaxsid.analysis.arguments import z_score
 from jaxsid.diagnose.diagnosis import Diagnosis
 from jaxsid.fit.process import fit_process
 from jaxsid.model.covariance import deviations, standard_errors
@@ -22,7 +22,7 @@ from jaxsid.model.single import Model
 from jaxsid.records.data import Data, Record
 
 LEVEL = 0.9
-HALF_WIDTH = float(ndtri((1 + LEVEL) / 2))
+Z_SCORE = z_score(LEVEL)
 # A gain is known once it is within this share, or its doubt moves the output by so little of the
 # output's spread.
 TOLERANCE, _NEGLIGIBLE = 0.2, 0.1
@@ -64,7 +64,7 @@ class Gain(NamedTuple):
     @property
     def is_vague(self) -> bool:
         """Whether the records rule the model's gain out, and yet do not say what is right."""
-        return self.status == "contradicted" and HALF_WIDTH * self.error > self.tolerance
+        return self.status == "contradicted" and Z_SCORE * self.error > self.tolerance
 
 
 class StepTest(NamedTuple):
@@ -80,7 +80,7 @@ def witness_of(data: Data, diagnosis: Diagnosis, modelled: Matrix) -> Model:
     """Where the model integrates, so does the witness, unless the records show a gain at rest."""
     witness = _fitted(data, diagnosis, {})
     seen, doubt = process_gains(witness)
-    vague = np.isinf(modelled) & (HALF_WIDTH * doubt > TOLERANCE * abs(seen))
+    vague = np.isinf(modelled) & (Z_SCORE * doubt > TOLERANCE * abs(seen))
     told = {at: True for at, path in paths_of(witness).items() if vague[at] and not path.integrates}
     return _fitted(data, diagnosis, told) if told else witness
 
@@ -99,7 +99,7 @@ def paths_of(model: Model) -> dict[tuple[int, int], ProcessPath]:
     return {(output, source): ProcessPath.of(model, output, source) for output, source in places}
 
 
-def integrating(model: Model) -> np.ndarray:
+def integrates_in(model: Model) -> np.ndarray:
     flags = [path.integrates for path in paths_of(model).values()]
     return np.reshape(flags, (len(model.outputs), -1))
 
@@ -131,7 +131,7 @@ def check_gains(
     model's is off.
     """
     paths, (seen, doubt) = paths_of(witness.model), process_gains(witness.model)
-    integrates = integrating(witness.model)
+    integrates = integrates_in(witness.model)
     # A drift can pass for an integrator, and so can a plant that has no time to settle.
     unsettled = integrates & np.isfinite(modelled)
     modelled = np.where(integrates & ~unsettled, rates, modelled)
@@ -147,8 +147,8 @@ def check_gains(
     longest = max(len(record.y) for record in data.records) * (data.sample_time or 1)
     duration = np.where(integrates, longest, 1)
     slight = _NEGLIGIBLE * scaling.y_scale[:, None] / scaling.u_scale / duration
-    tolerance, half = np.maximum(TOLERANCE * size, slight), HALF_WIDTH * doubt
-    narrow = np.fmin(half, HALF_WIDTH * own_errors) <= tolerance
+    tolerance, half = np.maximum(TOLERANCE * size, slight), Z_SCORE * doubt
+    narrow = np.fmin(half, Z_SCORE * own_errors) <= tolerance
     right = narrow & (abs(missed) <= np.maximum(half, tolerance)) & ~unsettled
     wrong = abs(missed) > np.maximum(_CONTRADICTION * doubt, tolerance)
     wrong = np.where(unsettled, np.array(witness.wins)[:, None], wrong)
@@ -185,7 +185,7 @@ def step_tests(
         settling = max(map(settling_time, known), default=len(data) * tick / 8)
         hold = int(np.clip(math.ceil(settling / tick), 10, 10 * len(data)))
         needed = max(
-            HALF_WIDTH
+            Z_SCORE
             * _wander(errors[:, gain.output], hold)
             / (gain.tolerance * (hold * tick if gain.integrates else 1))
             for gain in own

@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator
 from jaxsid import plot
 from jaxsid.analysis.equations import equation
 from jaxsid.analysis.parameters import parameters
-from jaxsid.analysis.words import in_words
+from jaxsid.analysis.words import counted, in_words, listed
 from jaxsid.core.atomic import StrPath, check_writable, write_atomically
 from jaxsid.core.errors import DataWarning, DivergenceWarning, InputError
 from jaxsid.core.parallel import one_blas_thread
@@ -30,7 +30,7 @@ from jaxsid.report.gains import LEVEL
 from jaxsid.report.markup import group, new_axes, picture, table_of, tag
 from jaxsid.report.review import Review
 from jaxsid.report.verdict import Verdict, judge
-from jaxsid.report.wording import number, some
+from jaxsid.report.wording import number
 
 _MOST_TESTS, _MOST_STRIPS, _MOST_CLOSE_UPS, _CLOSE_UP_ROWS = 6, 24, 4, 300
 _SIGNS = {"good": "✓", "fair": "!", "poor": "✗", "note": "·"}
@@ -65,7 +65,7 @@ def write_report(
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         review = Review.of(model, data, horizon, warmup, repair=repair, direct=direct)
         verdict, model = judge(review), review.model
-        title, style = f"Model of {some(model.outputs)}", files("jaxsid.report") / "style.css"
+        title, style = f"Model of {listed(model.outputs, 6)}", files("jaxsid.report") / "style.css"
         parts = [
             *(_HEAD, tag("title", title), f"<style>{style.read_text()}</style></head><body>"),
             *(tag("h1", title), tag("p", _introduction(review))),
@@ -84,11 +84,9 @@ def write_report(
 
 
 def _introduction(review: Review) -> str:
-    words, count = in_words(review.model), len(review.data.records)
-    return (
-        f"This is {words}. It is judged here on {len(review.data):,} samples in {count:,} "
-        f"record{'s' * (count > 1)}."
-    )
+    data = review.data
+    rows = f"{counted(len(data), 'sample')} in {counted(len(data.records), 'record')}"
+    return f"This is {in_words(review.model)}. It is judged here on {rows}."
 
 
 def _verdict(verdict: Verdict) -> Iterator[str]:
@@ -224,16 +222,16 @@ def _front(front: ParetoSet) -> Iterator[str]:
     if axes.get_xscale() == "log":
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     yield group("tiles", [picture(axes, "Held-out error")])
-    yield replace(front.abridged(), caption="")._repr_html_()
+    yield table_of(replace(front.abridged(), caption=""))
 
 
 def _description(model: AbstractModel) -> Iterator[str]:
     yield tag("h2", "The model")
     summary = model.summary()
     # A process model's standard errors stand above, as intervals.
-    yield replace(summary, rows=[row for row in summary.rows if row[0]])._repr_html_()
+    yield table_of(replace(summary, rows=[row for row in summary.rows if row[0]]))
     if model.family in ("ode", "transfer") and has_covariance(model):
-        yield parameters(model)._repr_html_()
+        yield table_of(parameters(model).table())
     # Only ARX and polynomial models have an equation short enough to read.
     with contextlib.suppress(InputError):
         yield tag("pre", equation(model))

@@ -10,7 +10,7 @@ from jaxsid.model.covariance import deviations, standard_errors
 from jaxsid.model.quantities import ProcessPath
 from jaxsid.model.single import Model
 from jaxsid.plot.axes import MODEL
-from jaxsid.report.gains import HALF_WIDTH, paths_of, settling_time
+from jaxsid.report.gains import Z_SCORE, paths_of, settling_time
 
 _POINTS = 150
 # Parts the two poles of a critically damped path, by too little to see.
@@ -39,7 +39,7 @@ def draw_steps(model: Model, panels: np.ndarray) -> None:
         return np.array(list(map(step_of, paths_of(each).values(), times)))
 
     responses = steps(model)
-    halves = HALF_WIDTH * standard_errors(*deviations(model, steps, abs(responses).max()))
+    halves = Z_SCORE * standard_errors(*deviations(model, steps, abs(responses).max()))
     for axes, time, response, half in zip(panels.flat, times, responses, halves, strict=True):
         axes.plot(time, response, color=MODEL)
         # An interval with no bounds would flatten the curve.

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -10,18 +9,17 @@ import numpy as np
 from jaxsid import plot
 from jaxsid.analysis.linearisation import Linearisation
 from jaxsid.analysis.spectra.estimate import frequency_estimate
-from jaxsid.analysis.spectra.result import FrequencyEstimate
 from jaxsid.core.errors import InputError
 from jaxsid.core.tables import Table
 from jaxsid.model.covariance import deviations, standard_errors
 from jaxsid.model.single import Model
 from jaxsid.plot.axes import GUIDE, MODEL, label
 from jaxsid.records.excerpts import at_most
-from jaxsid.report.gains import HALF_WIDTH, LEVEL, Gain, paths_of
+from jaxsid.report.gains import LEVEL, Z_SCORE, Gain, paths_of
 from jaxsid.report.markup import group, new_axes, picture, table_of, tag
 from jaxsid.report.process_steps import draw_steps
 from jaxsid.report.review import MOST_PATHS, Review
-from jaxsid.report.wording import duration, number, quantity, time_unit, with_interval
+from jaxsid.report.wording import duration, number, per_time, quantity, time_unit, with_interval
 
 _ESTIMATE_ROWS, _MOST_DOTS, _MOST_CURVES = 8192, 50, 18
 # The frequency response's band costs this many times more than the response itself.
@@ -38,7 +36,7 @@ def sections(review: Review) -> Iterator[str]:
     if not (linear := review.banded or review.linear):
         yield tag("p", "No point of rest was found at the middle of the training ranges.")
     elif linear.D.size > MOST_PATHS:
-        yield linear._repr_html_()
+        yield table_of(linear.table())
     else:
         yield from _responses(review, linear)
 
@@ -50,12 +48,13 @@ def _tables(review: Review, process: Model) -> Iterator[str]:
         yield tag("p", f"The model's own, with {LEVEL:.0%} intervals. {times}")
         yield table_of(_parameters(review, process))
     if review.gains:
-        rows = [_gain_row(review, gain) for gain in review.gains]
         # A process model's gains already stand above.
-        rows = [row for row in rows if process is not review.model or row[1][0] != "✓"]
+        gains = [g for g in review.gains if process is not review.model or g.status != "confirmed"]
+        rows = [_gain_row(review, gain) for gain in gains]
         caption = f"The model's gains, and what these records show, with {LEVEL:.0%} intervals"
         headings = "path", "check", "model", "records", "unit"
-        yield from [table_of(Table(headings, rows, caption))] * bool(rows)
+        if rows:
+            yield table_of(Table(headings, rows, caption))
     if len(review.step_tests) > 1:
         yield table_of(_step_tests(review))
     if process is not review.model:
@@ -83,7 +82,7 @@ def _gain_row(review: Review, gain: Gain) -> tuple[str, ...]:
     return (
         *(_name(review, *gain[:2]), _STANDING[gain.status]),
         number(modelled).replace("inf", "integrates") + ", at rest" * gain.unsettled,
-        with_interval(gain.shown, HALF_WIDTH * gain.error),
+        with_interval(gain.shown, Z_SCORE * gain.error),
         _gain_unit(review, *gain[:2], gain.integrates),
     )
 
@@ -99,7 +98,7 @@ def _parameters(review: Review, process: Model) -> Table:
     listed = (found != 0) & (found[:, :1] != 0)
     listed[:, 0], listed[:, -1] = True, found[:, 0] != 0
     columns = np.flatnonzero(listed.any(axis=0))
-    cells = np.where(listed, np.vectorize(with_interval)(found, HALF_WIDTH * errors), "")
+    cells = np.where(listed, np.vectorize(with_interval)(found, Z_SCORE * errors), "")
     rows = [
         (_name(review, *at), *own[columns], _gain_unit(review, *at, path.integrates))
         for own, (at, path) in zip(cells, paths.items(), strict=True)
@@ -115,7 +114,7 @@ def _name(review: Review, output: int, source: int) -> str:
 def _gain_unit(review: Review, output: int, source: int, integrates: bool) -> str:
     model = review.model
     y, u = (model.channels.units.get(n) for n in (model.outputs[output], model.inputs[source]))
-    rate = f"a rate, per {time_unit(review.data).replace('samples', 'sample') or 'unit of time'}"
+    rate = f"a rate, per {per_time(review.data)}"
     return ", ".join([f"{y} per {u}"] * bool(y and u) + [rate] * integrates)
 
 
@@ -124,7 +123,7 @@ def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
     level, estimate = LEVEL if review.banded else None, None
     # The records may be too short to show a response by themselves.
     with contextlib.suppress(InputError):
-        estimate = _thinned(frequency_estimate(at_most(review.sample, _ESTIMATE_ROWS)))
+        estimate = frequency_estimate(at_most(review.sample, _ESTIMATE_ROWS)).thinned(_MOST_DOTS)
     steps = new_axes(outputs * inputs).reshape(outputs, inputs)
     bodes = new_axes(outputs * inputs, 2).reshape(outputs, inputs, 2)
     if process := review.process:
@@ -147,10 +146,9 @@ def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
     for at in product(range(outputs), range(inputs)):
         if not steps[at].lines[0].get_ydata().any():
             continue
-        per = unit.replace("samples", "sample") or "unit of time"
         label(steps[at], f"time [{unit}]" if unit else "time")
         label(bodes[at][0], y="gain [dB]")
-        label(bodes[at][1], f"frequency [rad / {per}]", "phase [°]")
+        label(bodes[at][1], f"frequency [rad / {per_time(review.data)}]", "phase [°]")
         bodes[at][1].set_xticks([], minor=True)
         size = _gain_unit(review, *at, False)
         step = picture(steps[at], f"{_name(review, *at)}: step" + f" [{size}]" * bool(size))
@@ -161,13 +159,6 @@ def _responses(review: Review, linear: Linearisation) -> Iterator[str]:
         yield tag("p", f"Along {absent} of the {outputs * inputs} paths the model has no response.")
 
 
-def _thinned(estimate: FrequencyEstimate) -> FrequencyEstimate:
-    """With few enough dots to tell apart on a logarithmic axis."""
-    kept = estimate.spread_evenly(_MOST_DOTS)
-    names = "omega", "response", "error", "phase", "coherence"
-    return replace(estimate, **{name: getattr(estimate, name)[kept] for name in names})
-
-
 def _runs_away(linear: Linearisation) -> bool:
     return bool(abs(linear.poles).max(initial=0) > 1 + 1e-4)
 
@@ -176,7 +167,7 @@ def _shade_by_witness(review: Review, steps: np.ndarray) -> str:
     """A large model has no band, but the records have one for where it settles."""
     gains = [g for g in review.gains or () if not g.integrates and np.isfinite(g.error)]
     for gain in gains:
-        half, axes = HALF_WIDTH * gain.error, steps[gain[:2]]
+        half, axes = Z_SCORE * gain.error, steps[gain[:2]]
         axes.axhspan(gain.shown - half, gain.shown + half, 0.5, color=MODEL, alpha=0.2, lw=0)
         axes.axhline(gain.shown, 0.5, color=GUIDE, linewidth=0.8, linestyle="--")
     text = f"Shading is where the records say that a step ends, with {LEVEL:.0%} confidence. "

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from jaxsid.analysis.arguments import at_usual_step
 from jaxsid.analysis.intervals import predict_interval
 from jaxsid.analysis.linearisation import Linearisation, linearise
 from jaxsid.analysis.noise_floor import noise_floor
@@ -20,7 +21,6 @@ from jaxsid.diagnose.diagnosis import Diagnosis, diagnose
 from jaxsid.fit.arx import fit_arx
 from jaxsid.model.base import AbstractModel
 from jaxsid.model.covariance import has_covariance
-from jaxsid.model.ensemble import as_model
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.prediction import record_errors
 from jaxsid.model.rollout import Horizon, check_horizon
@@ -31,7 +31,8 @@ from jaxsid.records.excerpts import at_most
 from jaxsid.records.fingerprint import share_known
 from jaxsid.records.lags import Lags
 from jaxsid.report import gains
-from jaxsid.report.gains import HALF_WIDTH, LEVEL, Errors, Gain, Matrix, Rival, StepTest
+from jaxsid.report.coverage import Coverage
+from jaxsid.report.gains import LEVEL, Z_SCORE, Errors, Gain, Matrix, Rival, StepTest
 from jaxsid.search import rules
 from jaxsid.search.choice import evidence
 
@@ -68,8 +69,8 @@ class Review:
         **findings: Any,
     ) -> "Review":
         """`findings` go to `diagnose`."""
-        front, model = model if isinstance(model, ParetoSet) else None, as_model(model)
-        model, data = _alike(model, data)
+        front = model if isinstance(model, ParetoSet) else None
+        model, data = _alike(at_usual_step(model), data)
         if horizon is None:
             horizon = front.horizon if front else "free"
             horizon = 1 if horizon == "free" and not model.inputs else horizon
@@ -110,17 +111,15 @@ class Review:
         return np.minimum(floor, np.min([each.rmse for each in self.scores], axis=0))
 
     @cached_property
-    def coverage(self) -> float | None:
-        """The share of measurements within the model's intervals, or NaN if those are unbounded."""
+    def coverage(self) -> list[Coverage] | None:
+        """Each output's, or none of them if the intervals are unbounded."""
         if not self.model.info.errors or self.scores[0].diverged:
             return None
-        _, *bounds = predict_interval(self.model, self.data, LEVEL, self.horizon, self.warmup)
-        y, lower, upper = map(_end_to_end, (self.data.y, *bounds))
-        # Warm-up rows have bounds of no width, and are not predictions.
-        scored = (upper > lower) & ~np.isnan(y)
-        if not np.isfinite(upper[scored]).all():
-            return np.nan
-        return float(((lower <= y) & (y <= upper))[scored].mean()) if scored.any() else None
+        interval = predict_interval(self.model, self.data, LEVEL, self.horizon, self.warmup)
+        measured, y, upper = map(_end_to_end, (self.data.y, interval.y, interval.upper))
+        if np.isinf(upper).any():
+            return []
+        return list(map(Coverage.of, self.model.outputs, (measured - y).T, (upper - y).T))
 
     @cached_property
     def outside(self) -> int | None:
@@ -156,8 +155,9 @@ class Review:
     def process(self) -> Model | None:
         """The model itself, if it is a process model with standard errors."""
         model = self.model
-        own = isinstance(model, Model) and isinstance(model.cell, Process)
-        return model if own and isinstance(model, Model) and has_covariance(model) else None
+        if isinstance(model, Model) and isinstance(model.cell, Process) and has_covariance(model):
+            return model
+        return None
 
     @cached_property
     def _stated(self) -> tuple[Matrix, Matrix, Matrix]:
@@ -165,13 +165,13 @@ class Review:
         unknown = np.full((len(self.model.outputs), len(self.model.inputs)), np.nan)
         if self.process:
             own, errors = gains.process_gains(self.process)
-            integrates = gains.integrating(self.process)
+            integrates = gains.integrates_in(self.process)
             return np.where(integrates, np.inf, own), np.where(integrates, own, np.nan), errors
         if not self.linear:
             return unknown, unknown, unknown
         own, errors = self.linear.gain, unknown
         if self.is_banded:
-            errors = (self.linear.gain_interval(LEVEL).upper - own) / HALF_WIDTH
+            errors = (self.linear.gain_interval(LEVEL).upper - own) / Z_SCORE
         return np.where(np.isnan(own), np.inf, own), unknown, errors
 
     @cached_property
@@ -267,4 +267,6 @@ def _rms(errors: Errors) -> Float[np.ndarray, " outputs"]:
 
 
 def _end_to_end(signal: Any) -> np.ndarray:
-    return np.concatenate(signal) if isinstance(signal, list) else signal
+    """One table of the rows of all records."""
+    rows = np.concatenate(signal) if isinstance(signal, list) else signal
+    return rows.reshape(len(rows), -1)

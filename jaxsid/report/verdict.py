@@ -2,17 +2,19 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from jaxsid.analysis.noise_floor import NEAR_FLOOR
 from jaxsid.analysis.residuals import MEANINGS
+from jaxsid.analysis.words import counted, listed
 from jaxsid.core.tables import Table
 from jaxsid.model.rollout import horizon_name
-from jaxsid.report.gains import HALF_WIDTH, LEVEL, TOLERANCE, Gain, StepTest
+from jaxsid.report.gains import LEVEL, TOLERANCE, Z_SCORE, Gain, StepTest
 from jaxsid.report.review import Review
-from jaxsid.report.wording import duration, number, quantity, some
+from jaxsid.report.wording import duration, number, quantity
 from jaxsid.search.rules import EXACT
 
 Grade = Literal["poor", "fair", "good", "note"]
@@ -75,9 +77,10 @@ def _excitation(review: Review) -> Check | None:
         )
         return Check("Excitation", "poor", text, "These records cannot show the plant.")
     if poor := [name for name, found in diagnosis.excitation.items() if found.poor]:
+        who = f"{listed(poor, 6)} {'each make' if poor[1:] else 'makes'}"
         text = (
-            f"In these records, {some(poor)} {'each make' if poor[1:] else 'makes'} only a single "
-            "step, ramp or sine. Judge the model on a stretch with several moves, up and down."
+            f"In these records, {who} only a single step, ramp or sine. Judge the model on a "
+            "stretch with several moves, up and down."
         )
         headline = "These records hold too few input moves to test the model fully."
         return Check("Excitation", "fair", text, headline)
@@ -128,9 +131,9 @@ def _gains(review: Review) -> Check | None:
     )
     sentences = []
     if wrong:
-        sentences.append(f"The records contradict the gain {_listed(review, wrong)}.")
+        sentences.append(f"The records contradict the gain {_paths(review, wrong)}.")
     if unknown:
-        sentences.append(f"The log does not determine the gain {_listed(review, unknown)}.")
+        sentences.append(f"The log does not determine the gain {_paths(review, unknown)}.")
     if tests := [_step_test(review, test) for test in review.step_tests]:
         manual = " with the loops in manual" * bool(review.diagnosis and review.diagnosis.feedback)
         others = " The tests of the other inputs are listed with the gains." * (len(tests) > 1)
@@ -140,7 +143,7 @@ def _gains(review: Review) -> Check | None:
         return Check("Gains", "poor", text, "The records contradict the model's gain.")
     if unknown:
         return Check("Gains", "fair", text, "This log does not determine the model's gain.")
-    if any(HALF_WIDTH * gain.error > gain.tolerance for gain in review.gains):
+    if any(Z_SCORE * gain.error > gain.tolerance for gain in review.gains):
         text = f"The model's own intervals are within {TOLERANCE:.0%}, and these records agree."
         return Check("Gains", "good", text)
     text = (
@@ -150,9 +153,9 @@ def _gains(review: Review) -> Check | None:
     return Check("Gains", "good", text)
 
 
-def _listed(review: Review, gains: Sequence[Gain]) -> str:
+def _paths(review: Review, gains: Sequence[Gain]) -> str:
     def described(gain: Gain) -> str:
-        half = HALF_WIDTH * gain.error
+        half = Z_SCORE * gain.error
         shown = f"{number(gain.shown - half)} to {number(gain.shown + half)}"
         if gain.unsettled:
             detail = "the output never settles in them"
@@ -163,7 +166,7 @@ def _listed(review: Review, gains: Sequence[Gain]) -> str:
         names = review.model.inputs[gain.source], review.model.outputs[gain.output]
         return f"from {names[0]} to {names[1]} ({detail})"
 
-    return some([described(gain) for gain in gains], 3)
+    return listed([described(gain) for gain in gains], 3)
 
 
 def _step_test(review: Review, test: StepTest) -> str:
@@ -194,7 +197,7 @@ def _linear(review: Review) -> Check | None:
     if all(rival.loses):
         return Check("Linear model", "good", f"{text}: this one knows more of the plant.")
     if any(rival.loses):
-        better = some([y for y, won in zip(model.outputs, rival.loses, strict=True) if won])
+        better = listed(list(compress(model.outputs, rival.loses)), 6)
         return Check("Linear model", "good", f"{text}. This one knows more of {better}.")
     text += ". Allowing for luck and drift, neither is clearly better."
     return Check("Linear model", "good", text)
@@ -253,21 +256,22 @@ def _pattern(review: Review) -> Check:
 
 
 def _intervals(review: Review) -> Check | None:
-    share = review.coverage
     headline = "The model fits, but the intervals around its predictions do not hold here."
-    if share is None:
+    if (outputs := review.coverage) is None:
         return None
-    if np.isnan(share):
+    if not outputs:
         text = "They are unbounded, because the model diverged on its held-out records."
         return Check("Intervals", "fair", text, headline)
-    text = f"Its {LEVEL:.0%} intervals hold {share:.0%} of the measurements."
-    if share < LEVEL - 0.1:
-        text += (
-            " They are too narrow here, as a spell of drift can make them. This concerns the "
-            "predictions, and not the intervals of gains or lags."
-        )
+    worst = min(outputs, key=lambda each: (not each.is_low, each.chance))
+    whose = f" of {worst.output}, its worst output" if outputs[1:] else ""
+    text = f"Its {LEVEL:.0%} intervals hold {worst.share:.0%} of the measurements{whose}."
+    if worst.is_too_low(len(outputs)):
+        text += " They are too narrow here. This concerns predictions, and not gains or lags."
         return Check("Intervals", "fair", text, headline)
-    return Check("Intervals", "good", text)
+    if worst.is_low:
+        samples = counted(round(worst.independent), "independent sample")
+        text += f" Chance allows that, since the errors amount to only {samples}."
+    return Check("Intervals", "note" if worst.is_low else "good", text)
 
 
 def _range(review: Review) -> Check | None:

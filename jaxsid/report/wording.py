@@ -1,6 +1,4 @@
-"""Numbers, times and lists as a report writes them."""
-
-from collections.abc import Sequence
+"""Numbers and times as a report writes them."""
 
 import numpy as np
 
@@ -25,9 +23,14 @@ def with_interval(value: float, half_width: float) -> str:
 
 def time_unit(data: Data) -> str:
     """Empty where the records have a sample time, but do not say in what."""
-    return (
-        (data.starts.unit if data.starts else "") if data.sample_time or data.uneven else "samples"
-    )
+    if not (data.sample_time or data.uneven):
+        return "samples"
+    return data.starts.unit if data.starts else ""
+
+
+def per_time(data: Data) -> str:
+    """What a rate or a frequency is per."""
+    return time_unit(data).replace("samples", "sample") or "unit of time"
 
 
 def duration(samples: int, data: Data) -> str:
@@ -38,9 +41,3 @@ def duration(samples: int, data: Data) -> str:
         if unit == "s" and time >= 2 * seconds:
             return f"{number(time / seconds, 2)} {name}"
     return f"{number(time, 2)} {unit}"
-
-
-def some(items: Sequence[str], most: int = 6) -> str:
-    """A list in a sentence, cut to its first few."""
-    shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

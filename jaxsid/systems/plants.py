@@ -22,7 +22,10 @@ def run(plant: Callable[..., Iterable[Any]], *signals: Any) -> np.ndarray:
 
 
 def filtered(b: Sequence[float], a: Sequence[float], u: np.ndarray) -> np.ndarray:
-    """The response of B/A, both in powers of the delay. A is monic and at most of order 2."""
+    """The response of B/A, both in powers of the delay. A is monic and at most of order 2.
+
+    SciPy's `lfilter` takes longer to import than this takes to run.
+    """
     _, a1, a2 = [*a, 0.0, 0.0][:3]
 
     def poles(v: Samples) -> Response:

@@ -127,14 +127,14 @@ def _per_sample(band: Span, sample_time: float) -> Span:
     if not 0 < sample_time < math.inf:
         raise InputError(f"sample_time must be a positive number, not {sample_time}")
     nyquist = 0.5 / sample_time
-    if not all(0 <= edge <= nyquist for edge in band):
-        raise InputError(f"the band {band} must lie between 0 and the Nyquist limit, {nyquist:g}")
+    if np.shape(band) != (2,) or not all(0 <= edge <= nyquist for edge in band):
+        raise InputError(f"band is two values from 0 to the Nyquist limit {nyquist:g}, not {band}")
     return band[0] * sample_time, band[1] * sample_time
 
 
 def _between(unit: Signal, levels: Span) -> Signal:
     """A signal within ±1, moved to within `levels`."""
-    low, high = levels
-    if not -math.inf < low < high < math.inf:
+    if np.shape(levels) != (2,) or not -math.inf < levels[0] < levels[1] < math.inf:
         raise InputError(f"levels is (low, high), both finite, not {levels}")
+    low, high = levels
     return np.clip(low * (1 - unit) / 2 + high * (1 + unit) / 2, low, high)

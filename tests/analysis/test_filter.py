@@ -131,7 +131,7 @@ def test_stacked_models_are_filtered_under_vmap():
         online = Filter(model, noise=0.1)
         return online.step(online.init(data), 0.0, 0.0)[1][0]
 
-    found = jax.vmap(predicted)(jax.tree.map(lambda *leaves: np.stack(leaves), *models))
+    found = jax.jit(jax.vmap(predicted))(jax.tree.map(lambda *leaves: np.stack(leaves), *models))
     np.testing.assert_allclose(found, weights @ [data.y[-1], data.u[-1]], rtol=1e-5)
 
 
@@ -224,6 +224,7 @@ def test_a_physical_parameter_follows_a_change_at_rest_on_uneven_samples():
     [
         ({"forgetting": 0}, "from 0.5 to 1"),
         ({"noise": -1}, "positive standard deviation"),
+        ({"noise": "low"}, "must hold numbers"),
         ({"noise": [1, 2]}, "noise has 2 values"),
         ({"adapt": 3}, "names of parameters"),
         ({"adapt": {"weights": (0, 1)}}, "takes no bounds"),

@@ -167,3 +167,5 @@ def test_refusals():
             frequency_estimate(*arguments)
     with pytest.raises(InputError, match="too seldom"):
         frequency_estimate(sparse, feedback=True)
+    with pytest.raises(InputError, match="True, False or None"):
+        frequency_estimate(data, feedback="no")

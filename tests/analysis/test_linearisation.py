@@ -2,12 +2,14 @@ import sys
 
 import control
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import freqz
 
 import jaxsid
 from jaxsid import Data, InputError, linearise, to_control
 from jaxsid.cells.linear import Linear
+from jaxsid.model.covariance import with_covariance
 from tests.analysis.models import FAMILIES, first_order, mimo_model, mimo_record, polynomial
 
 
@@ -95,6 +97,11 @@ def test_some_inputs_can_be_left_free_to_reach_some_outputs():
         linearise(mimo_model("arx"), u=[5e4, 3e-4])
 
 
+def test_a_row_of_a_frame_is_read_by_name():
+    row = pd.Series({"flow": 3e-4, "power": 5000})
+    assert linearise(mimo_model("arx"), u=row).u.tolist() == [5000, 3e-4]
+
+
 def test_models_with_no_input_or_no_state():
     series = jaxsid.Model(Linear(np.array([[0.5]]), np.ones(1)), jaxsid.Lags(1), inputs=0)
     linear = linearise(series)
@@ -120,6 +127,12 @@ def test_refusals(monkeypatch):
         linearise(first_order(0.5), u=[1, 2])
     with pytest.raises(InputError, match="no channel 'v'"):
         linearise(first_order(0.5), u={"v": 1})
+    with pytest.raises(InputError, match="has 2 entries, not 3"):
+        jaxsid.state_vector(first_order(0.5), np.zeros(3))
+    with pytest.raises(InputError, match="between 0 and 1"):
+        linearise(with_covariance(first_order(0.5), np.eye(3), np.zeros((0, 3)))).gain_interval(
+            "90%"
+        )
     monkeypatch.setitem(sys.modules, "control", None)
     with pytest.raises(InputError, match="'control'"):
         to_control(first_order(0.5))

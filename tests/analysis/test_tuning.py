@@ -130,6 +130,8 @@ def test_responses_are_those_of_the_nonlinear_model():
             u.append(kp * (setpoint - y[-1]) + ki * total - kd * slope + load)
         np.testing.assert_allclose(response.y[:, 0], y[1:], atol=1e-9)
         np.testing.assert_allclose(response.u[:, 0] + load, u[3:], atol=1e-9)
+    with pytest.raises(jaxsid.InputError, match="one number, not 2"):
+        tuning.load_response(size=[1, 2])
     with pytest.raises(jaxsid.InputError, match="reverses by u"):
         jaxsid.tune_pid(model.with_info(ranges=((-2, 2), (-1, 1))), u=-0.9)
 
@@ -177,6 +179,9 @@ def test_a_physical_model_is_tuned_as_its_sampled_form_is():
     gain, time, _ = jaxsid.tune_pid(sampled).loop.ideal
     found = jaxsid.tune_pid(model.with_time_step()).loop.ideal
     np.testing.assert_allclose(found, [gain, 0.5 * time, 0], rtol=1e-3)
+    timed = model.with_time_step()
+    assert jaxsid.linearise(timed).step_response(2)[1] == pytest.approx(-np.expm1(-0.1))
+    assert jaxsid.static_curve(timed, values=[0.5]).y == pytest.approx(0.5)
 
 
 def test_sensor_noise_limits_the_gain():

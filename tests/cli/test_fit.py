@@ -92,7 +92,7 @@ def test_every_option_reaches_the_search(cli, searches):
         "--validation held.csv --seed 3 --na 2 --nb 1,0 --nk 4 --max-parameters 50 --no-direct "
         "--checkpoint state --out set --no-repair --no-rails"
     )
-    printed = cli("fit", "a.csv", "b.csv", "--inputs", 'valve,"flow, in"', *options.split())
+    printed = cli("fit", "a.csv", "b.csv", "--inputs", 'valve,\n "flow, in"', *options.split())
     assert printed.err.splitlines()[:3] == [
         "Inputs: valve, flow, in",
         "Outputs: level",

@@ -94,15 +94,11 @@ def test_names_stay_text(cli):
     assert shown.count(r"[/red]:smile:\x1b[2J\x07") == 3 and "\x1b" not in shown
 
 
-def test_report_writes_a_page(cli, plant):
-    cli("report", plant.model, plant.log, "--out", "page.html")
-    assert "Model of y" in Path("page.html").read_text(encoding="utf-8")
-
-
 def test_report_prints_only_the_checks_that_count_against_the_model(cli, plant):
     printed = cli("report", plant.model, plant.log, "--member", 0, "--out", "page.html").err
     assert "Rows (fair): The model was fitted to these same rows" in printed
     assert "(good)" not in printed and "(note)" not in printed
+    assert "Model of y" in Path("page.html").read_text(encoding="utf-8")
 
 
 def test_export_writes_c_and_casadi(cli, plant):
@@ -129,6 +125,8 @@ def test_export_writes_c_and_casadi(cli, plant):
         ("predict set log.csv --interval 90 --out old", "between 0 and 1"),
         ("predict set log.csv --out set", "overwrite the input"),
         ("report set log.csv --out log.csv", "overwrite the input"),
+        ("export . --to c", "cannot"),
+        ("export set --to c --out .", "names a folder"),
         ("export set --to c --out set", "overwrite the input"),
     ],
 )

@@ -78,6 +78,8 @@ def test_bad_input_is_named():
     for options in ({"family": "lstm"}, {"start": "guess"}):
         with pytest.raises(jaxsid.InputError, match=repr(*options.values())):
             jaxsid.Regressor(**options).fit(X, y)
+    with pytest.raises(jaxsid.InputError, match=r"such as jaxsid\.fit_process, not 'process'"):
+        jaxsid.Regressor("process").fit(X, y)
     fitted = jaxsid.Regressor("arx", na=1, nb=1).fit(X, y)
     for y_start, message in ((y, "none of X"), (y[:0], "needs 1 samples")):
         with pytest.raises(jaxsid.InputError, match=message):

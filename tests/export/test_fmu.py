@@ -85,6 +85,15 @@ def test_single_precision_is_refused_where_it_is_far_off(compiler, tmp_path, mon
     assert said.compiled == (compiler == "cc") and str(said) in (tmp_path / "plant.h").read_text()
 
 
+def test_single_precision_is_tried_at_the_usual_time_step(tmp_path):
+    data = jaxsid.Data(u=[-1.0, 1, 0], y=[0.0, -1, 1], sample_time=0.5)
+    model = jaxsid.ode(
+        data, lambda x, u, p: (u - x) / p["lag"], state=[0.0], parameters={"lag": 5.0}
+    )
+    said = jaxsid.export_c(model.with_time_step(), tmp_path / "plant.c", precision="float32")
+    assert 0 < said.share < 1e-4
+
+
 def test_the_command_writes_both_and_replaces_only_its_own(tmp_path, capsys):
     def status(*arguments):
         with pytest.raises(SystemExit) as stop:

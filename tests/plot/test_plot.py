@@ -1,4 +1,5 @@
 import io
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -70,6 +71,22 @@ def test_names_are_never_read_as_mathematics():
     ax = plot.data(Data(y=[1, 2], outputs=[r"_a $\oops{$ <b>"]), ax=own_axes())
     ax.figure.savefig(io.BytesIO(), format="png")
     assert ax.get_ylabel() == r"_a $\oops{$ <b>"
+
+
+def test_a_control_character_in_a_name_leaves_an_svg_well_formed():
+    ax, svg = plot.data(Data(y=[1, 2], outputs=["a\x1b\0b"]), ax=own_axes()), io.BytesIO()
+    ax.figure.savefig(svg, format="svg")
+    assert len(ElementTree.fromstring(svg.getvalue())) and ax.get_ylabel() == r"a\x1b\x00b"
+
+
+def test_an_argument_of_the_wrong_kind_is_named():
+    for draw in (
+        plot.data,
+        plot.closed_loop,
+        lambda y: plot.frequency(first_order(0.5), estimate=y),
+    ):
+        with pytest.raises(InputError, match="is expected, not ndarray"):
+            draw(np.zeros(9))
 
 
 def test_responses_are_shaded_with_their_intervals():

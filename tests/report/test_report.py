@@ -121,6 +121,7 @@ def test_a_physical_model_on_uneven_samples(tmp_path):
         state=[0.0],
         parameters={"lag": 10.0},
     )
+    model = model.with_time_step()
     assert "a fit of 100.0%" in repr(write_report(model, data, tmp_path / "report.html"))
     assert "540" in Page(tmp_path / "report.html").pictures[0]
 

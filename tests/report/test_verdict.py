@@ -5,9 +5,11 @@ from scipy.signal import lfilter
 import jaxsid
 from jaxsid import Data
 from jaxsid.analysis.noise_floor import noise_floor
+from jaxsid.report.coverage import Coverage
 from jaxsid.report.review import Review
-from jaxsid.report.verdict import judge
+from jaxsid.report.verdict import _intervals, judge
 from tests.analysis.models import first_order, first_order_record
+from tests.handmade import linear
 
 
 def checks(model, data):
@@ -88,6 +90,30 @@ def test_what_was_not_tested_is_admitted():
     assert "could not be tested" in found["Residuals"].text
     narrow = jaxsid.calibrate(first_order(0.5), data)
     assert "too narrow" in checks(narrow, first_order_record(0.5, 500, 1))[1]["Intervals"].text
+
+
+@pytest.mark.parametrize("pole", [0, 0.9, 0.997])
+def test_only_intervals_that_are_too_narrow_are_called_so_however_slow_the_errors(pole):
+    shocks = np.random.default_rng(0).normal(0, np.sqrt(1 - pole**2), (200, 3000))
+    logs = lfilter([1], [1, -pole], shocks)[:, 2000:]
+    sound, narrow = (
+        [Coverage.of("y", errors, np.full(1000, width)) for errors in logs]
+        for width in (1.645, 0.3)
+    )
+    assert (np.mean([each.is_low for each in sound]) > 0.1) == (pole > 0.99)
+    assert np.mean([each.is_too_low(1) for each in sound]) <= 0.02
+    assert np.mean([each.is_too_low(1) for each in narrow]) > 0.9
+
+
+def test_a_spell_of_drift_is_a_note_and_one_bad_output_is_named():
+    model = linear(np.eye(2), jaxsid.Lags(nb=1, nk=0), inputs=2)
+    u, noise, other = np.random.default_rng(0).normal(size=(3, 500, 2))
+    model = jaxsid.calibrate(model, Data(u=u, y=u + noise))
+    spell = 0.1 * other + 2 * np.sin(np.linspace(0, np.pi, 500))[:, None]
+    for errors, grade in ((spell, "note"), (other * [0.5, 1.6], "fair")):
+        check = _intervals(Review(model, None, Data(u=u, y=u + errors), None, "free", None))
+        assert check.grade == grade
+    assert "measurements of y2" in check.text
 
 
 @pytest.mark.parametrize("name", ["linear", "polynomial", "dead-time"])

@@ -109,6 +109,8 @@ def test_examples_follow_their_stated_equations():
         (lambda: systems.aprbs(10, hold=(5, 2)), "shortest"),
         (lambda: systems.aprbs(10, hold=5), "shortest"),
         (lambda: systems.prbs(10, levels=(1, 0)), "low, high"),
+        (lambda: systems.prbs(10, levels=5), "low, high"),
+        (lambda: systems.multisine(10, 0.1), "two values"),
         (lambda: systems.multisine(10, (0.01, 0.02)), "no harmonic"),
         (lambda: systems.chirp(10, (0, 0.6)), "Nyquist"),
         (lambda: systems.chirp(10, (0, 0.1), logarithmic=True), "frequency 0"),

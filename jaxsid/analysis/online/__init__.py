@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxsid.analysis.arguments import finite_values
 from jaxsid.analysis.online.adaptation import Adaptation, adaptable, entry_bounds, named_entries
 from jaxsid.analysis.online.bank import Bank, compiled
 from jaxsid.analysis.online.belief import Belief
@@ -157,12 +158,10 @@ class Filter:
         numbers, count, parts = self._numbers(belief), len(y), []
         unpadded = traced(numbers, u, y) or jit_disabled()
         size, xp = count if unpadded else _BLOCK_ROWS, jax.numpy if unpadded else np
+        native = bool(count) and not unpadded and self._bank.runs_natively
         for first in range(0, count, max(size, 1)):
             rows = (pad_axis(signal[first : first + size], size) for signal in (u, y))
-            live, native = (
-                np.arange(size) < count - first,
-                not unpadded and self._bank.runs_natively,
-            )
+            live = np.arange(size) < count - first
             numbers, made = self._call("run", numbers, *rows, live, native)
             parts.append(made)
         made = xp.concatenate(parts)[:count] if parts else np.zeros((0, 3, self._bank.outputs))
@@ -191,8 +190,10 @@ class Filter:
 
 
 def _variance(noise: Any, outputs: int) -> Float[Any, " outputs"]:
-    own = sample_of([noise] * outputs if np.ndim(noise) == 0 else noise, outputs, "noise")
-    if array_module(own) is np and not (np.isfinite(own) & (own > 0)).all():
+    given = [noise] * outputs if np.ndim(noise) == 0 else noise
+    plain = array_module(given) is np
+    own = sample_of(finite_values(given, "noise") if plain else given, outputs, "noise")
+    if plain and not (own > 0).all():
         raise InputError(f"noise is a positive standard deviation for each output, not {noise!r}")
     return own**2
 

@@ -122,9 +122,8 @@ class Adaptation:
         scaled = covariance / jnp.asarray(self.ceiling, dtype)[None, :]
         growth = jnp.minimum(rate, 0.5) * (covariance - product(scaled, covariance))
         # Forgetting would also inflate a variance that rounding has made negative.
-        return growth + 2 * float(np.finfo(dtype).eps) * abs(covariance) * jnp.eye(
-            size, dtype=dtype
-        )
+        rounding = 2 * float(np.finfo(dtype).eps) * abs(covariance)
+        return growth + rounding * jnp.eye(size, dtype=dtype)
 
     def updated(
         self, model: Model, values: np.ndarray, covariance: np.ndarray, noise: np.ndarray
@@ -177,9 +176,8 @@ def named_entries(model: Model) -> dict[str, Int[np.ndarray, " entries"]]:
 def entry_bounds(model: Model, name: str, entries: np.ndarray, given: Any) -> tuple[float, float]:
     """Bounds on a named parameter, as bounds on the one number that it follows from."""
     try:
-        low, high = (
-            d if v is None else float(v) for v, d in zip(given, (-np.inf, np.inf), strict=True)
-        )
+        low, high = given
+        low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
     except (TypeError, ValueError) as error:
         raise InputError(f"the bounds of {name!r} are (lowest, highest), not {given!r}") from error
     flat, now = numbers(model), quantities(model, model).get(name)
@@ -207,9 +205,8 @@ def entry_bounds(model: Model, name: str, entries: np.ndarray, given: Any) -> tu
 
 
 def _changed(model: Model, flat: np.ndarray, entry: int, number: Any) -> dict[str, float]:
-    return quantities(
-        with_numbers(model, np.where(np.arange(len(flat)) == entry, number, flat)), model
-    )
+    moved = np.where(np.arange(len(flat)) == entry, number, flat)
+    return quantities(with_numbers(model, moved), model)
 
 
 def _flat_mask(cell: Any, masks: Any) -> Bool[np.ndarray, " numbers"]:

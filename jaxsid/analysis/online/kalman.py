@@ -15,6 +15,7 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Bool, Float
 
 from jaxsid.analysis.online.adaptation import Adaptation, Recent
+from jaxsid.cells.integrators import with_jacobian
 from jaxsid.cells.state_space import StateSpace
 from jaxsid.core.precision import cast
 from jaxsid.model.disturbance import Disturbance
@@ -55,6 +56,10 @@ class Kalman:
         return Estimate(inputs, (size,), (size, size), outputs, recent if self._forgets else None)
 
     @property
+    def _numerics(self) -> Model:
+        return cast(self.model.replaced(info=None))
+
+    @property
     def _forgets(self) -> bool:
         return self.adaptation is not None and self.adaptation.forgetting < 1
 
@@ -62,13 +67,12 @@ class Kalman:
     def _ends(self) -> list[int]:
         model, outputs = self.model, len(self.model.outputs)
         order = 0 if model.disturbance is None else model.disturbance.order
-        return np.cumsum(
-            [model.y_reach * outputs, model.cell.hidden_size, order * outputs]
-        ).tolist()
+        sizes = model.y_reach * outputs, model.cell.hidden_size, order * outputs
+        return np.cumsum(sizes).tolist()
 
     def start(self, u: Array, y: Array, variance: Float[Array, " outputs"]) -> Estimate:
         """From the model's own warm-up, given the one-step errors' variance in the user's units."""
-        model = cast(self.model.replaced(info=None))
+        model = self._numerics
         # A smaller variance would be lost in the rounding of the prior's.
         noise = jnp.maximum(
             variance / model.scaling.y_scale**2, float(np.finfo(y.dtype).eps) ** 0.6
@@ -88,15 +92,9 @@ class Kalman:
     def step(self, estimate: Estimate, u: Array, y: Array) -> tuple[Estimate, Array, Array]:
         """The next estimate, and the prediction that preceded `y` with its variance."""
         inputs, mean, covariance, noise, recent = estimate
-        model, states, adaptation = (
-            cast(self.model.replaced(info=None)),
-            self.states,
-            self.adaptation,
-        )
+        model, states, adaptation = self._numerics, self.states, self.adaptation
         y, scaling = model.scaling.scale_y(y), model.scaling
-        slopes, expected = jax.jacfwd(
-            lambda z: (self._expected(model, inputs, z, u),) * 2, has_aux=True
-        )(mean)
+        expected, slopes = with_jacobian(lambda z: self._expected(model, inputs, z, u), mean)
         variance = noise + jnp.maximum((product(slopes, covariance) * slopes).sum(axis=1), 0)
         measured = jnp.isfinite(y) & ~model.railed_alike(y, expected)
         y = jnp.where(measured, y, expected)
@@ -136,10 +134,8 @@ class Kalman:
 
     def _apart(self, model: Model, inputs: Array, z: Array) -> tuple[Model, State, Array]:
         past, hidden, drift, values = jnp.split(z, self._ends)
-        model, outputs = (
-            self.adaptation.placed(model, values) if self.adaptation else model,
-            len(self.model.outputs),
-        )
+        model = self.adaptation.placed(model, values) if self.adaptation else model
+        outputs = len(self.model.outputs)
         state = State(inputs, past.reshape(model.y_reach, outputs), hidden)
         return model, state, drift.reshape(outputs, len(drift) // outputs)
 

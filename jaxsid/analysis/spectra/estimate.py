@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import chdtri
 
-from jaxsid.analysis.equilibrium import finite_values
+from jaxsid.analysis.arguments import finite_values
 from jaxsid.analysis.spectra.fitting import fit, is_sparse
 from jaxsid.analysis.spectra.power import spectra
 from jaxsid.analysis.spectra.result import FrequencyEstimate
@@ -51,9 +51,11 @@ def frequency_estimate(
         raise InputError(f"there is no response to estimate: {notes[-1]}")
     sparse = [int(i) for i in outputs if is_sparse(data.records, int(i))]
     dense = [int(i) for i in outputs if i not in sparse]
-    looped = (
-        _looped(data, inputs, dense or sparse) if feedback is None else [feedback] * len(inputs)
-    )
+    if feedback not in (None, False, True):
+        raise InputError(f"feedback is True, False or None, not {feedback!r}")
+    looped = [bool(feedback)] * len(inputs)
+    if feedback is None:
+        looped = _looped(data, inputs, dense or sparse)
     groups = [[output] for output in outputs.tolist()]
     if any(looped):
         # Each output's noise may reach the inputs through the others, so all are regressed on all.

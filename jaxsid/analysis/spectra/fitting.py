@@ -24,6 +24,8 @@ _ORDERS = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _FEWEST_ROWS, _MOST_BINS, _ROUNDS, _SIGNIFICANT = 20, 1200, 3, 5.0
 # With more than this share of its samples just after a gap, an output's own past is of no use.
 _SPARSE = 0.35
+# Drawing so small a share of the samples leaves the resolution as it was.
+_FEW_MISSING = 0.002
 
 
 class Fit(NamedTuple):
@@ -89,7 +91,8 @@ def fit(records: Sequence[Record], direct: Sequence[bool], sparse: bool) -> Fit:
         regression = _resolved(series, terms, taps)
     share = 0.0 if sparse else float(np.vstack(missing).mean(axis=0).max())
     generator = np.random.default_rng(0)
-    for turn in range(0 if not share else 3 * _ROUNDS if share > 0.002 else 2):
+    redraws = 3 * _ROUNDS if share > _FEW_MISSING else 2
+    for turn in range(redraws if share else 0):
         pairs = zip(series, missing, strict=True)
         series = [_redrawn(regression, *pair, generator) for pair in pairs]
         if turn % _ROUNDS == _ROUNDS - 1:

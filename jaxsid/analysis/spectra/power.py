@@ -62,7 +62,6 @@ def _cross_spectra(
         edges = np.clip(np.round([centres - widths, centres + widths + 1]), 0, len(lines))
         edges, which = np.unique(edges.astype(int), axis=1, return_inverse=True)
         bands = (lines[first:end] for first, end in edges.T)
-        total += np.array([band.T @ band.conj() / max(len(band), 1) for band in bands])[
-            which.ravel()
-        ]
+        means = np.array([band.T @ band.conj() / max(len(band), 1) for band in bands])
+        total += means[which.ravel()]
     return total

@@ -17,7 +17,7 @@ from scipy.linalg import cholesky, qr, solve_triangular
 
 _BLOCK_ENTRIES, _JITTER = 2**19, 1e-12
 # In standard deviations of the signals: the least noise, and a spread that no coefficient reaches.
-ROUNDING, _PRIOR = 1e-8, 100.0
+_ROUNDING, _PRIOR = 1e-8, 100.0
 
 
 class Bins(NamedTuple):
@@ -58,7 +58,7 @@ class Series:
         memory, level = np.ones(signals.shape[1]), signals[0].copy()
         if not at_rest:
             u, level[outputs:] = signals[:, outputs:], signals[:, outputs:].mean(axis=0)
-            moves = np.diff(u, axis=0).var(axis=0) / (2 * u.var(axis=0) + ROUNDING**2)
+            moves = np.diff(u, axis=0).var(axis=0) / (2 * u.var(axis=0) + _ROUNDING**2)
             memory[outputs:] = np.clip(1 - moves, 0, 1)
         before = (signals[0] - level) * memory ** np.arange(len(signals), 0, -1)[:, None]
         self.sums = np.vstack([0 * level, before, signals - level]).cumsum(axis=0).T.copy()
@@ -95,7 +95,7 @@ class Regression:
     def _solution(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         size = len(self.bins.first)
         left = self.triangle[size:, size:]
-        noise = left.T @ left / (self.rows - size) + ROUNDING**2 * np.eye(self.outputs)
+        noise = left.T @ left / (self.rows - size) + _ROUNDING**2 * np.eye(self.outputs)
         # What the data leave open gets a vast variance, and not an infinite one.
         ridge = float(np.sqrt(np.diag(noise).min())) / _PRIOR
         triangle = _triangle(self.triangle, ridge * np.eye(size, size + self.outputs))
@@ -142,7 +142,7 @@ class Regression:
         leverage = np.array(
             [spread(bins * sine[:, self.bins.channel]) for sine in sines.T.swapaxes(1, 2)]
         )
-        if np.diag(noise).min() > 100 * ROUNDING**2:
+        if np.diag(noise).min() > 100 * _ROUNDING**2:
             # The noise's colour is itself uncertain. At a constant setpoint it is unknown.
             doubt = sum(spread(bins * own[:, k]) * power[:, k] for k in range(outputs))
             leverage = np.where(np.isinf(doubt), np.inf, leverage)
@@ -189,7 +189,7 @@ def polished(found: Regression, series: Sequence[Series], whitener: Any = (1,)) 
             if sum(map(len, waiting)) > 8 * len(triangle):
                 triangle, waiting = _triangle(triangle, *waiting), []
     # The floor keeps rounding in dependent regressors from being fitted.
-    floor = ROUNDING / _PRIOR * np.eye(len(triangle))
+    floor = _ROUNDING / _PRIOR * np.eye(len(triangle))
     return replace(found, triangle=_triangle(triangle, floor, *waiting))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Complex, Float
 
-from jaxsid.core.tables import Table
+from jaxsid.core.tables import Table, Tabular
 from jaxsid.records.channels import Channels
 from jaxsid.records.data import Data
 
@@ -13,7 +13,7 @@ _PRINTED = 12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class FrequencyEstimate:
+class FrequencyEstimate(Tabular):
     """The response at `omega`, in the units of `Linearisation.frequency_response`.
 
     `error` is the root mean square distance from `response` to the truth. Where the inputs do not
@@ -48,34 +48,36 @@ class FrequencyEstimate:
             omega, response, error, phase, self.coherence[:, outputs], channels, self.notes
         )
 
-    def spread_evenly(self, points: int | None) -> np.ndarray:
-        """The places of at most so many frequencies, evenly on a logarithmic axis."""
-        if not points or points >= len(self.omega):
-            return np.arange(len(self.omega))
+    def thinned(self, points: int) -> "FrequencyEstimate":
+        """At no more than so many of its frequencies, evenly on a logarithmic axis."""
+        if points >= len(self.omega):
+            return self
         wanted = np.geomspace(self.omega.min(), self.omega.max(), points)
-        return np.unique(abs(self.omega - wanted[:, None]).argmin(axis=1))
+        kept = np.unique(abs(self.omega - wanted[:, None]).argmin(axis=1))
+        arrays = self.omega, self.response, self.error, self.phase, self.coherence
+        omega, response, error, phase, coherence = (array[kept] for array in arrays)
+        return FrequencyEstimate(
+            omega, response, error, phase, coherence, self.channels, self.notes
+        )
 
     def table(self, points: int | None = None) -> Table:
         """A row per path and frequency, or for only so many `points` of the frequencies."""
-        shown = self.spread_evenly(points)
-        columns = abs(self.response), self.error, np.degrees(self.phase).round(1)
+        shown = self.thinned(points) if points else self
+        columns = abs(shown.response), shown.error, np.degrees(shown.phase).round(1)
         rows = [
             (
-                *(source, output, float(self.omega[k])),
+                *(source, output, omega),
                 *(float(column[k, i, j]) for column in columns),
-                round(float(self.coherence[k, i]), 3),
+                round(float(shown.coherence[k, i]), 3),
             )
             for i, output in enumerate(self.channels.outputs)
             for j, source in enumerate(self.channels.inputs)
-            for k in shown
+            for k, omega in enumerate(shown.omega.tolist())
         ]
         headings = ("from", "to", "omega", "gain", "standard error", "phase [°]", "coherence")
         unit = "unit of time" if self.sample_time else "sample"
-        caption = f"{len(shown)} of {len(self.omega)} frequencies, in radians per {unit}"
+        caption = f"{len(shown.omega)} of {len(self.omega)} frequencies, in radians per {unit}"
         return Table(headings, rows, caption, self.notes)
 
-    def __repr__(self) -> str:
-        return repr(self.table(_PRINTED))
-
-    def _repr_html_(self) -> str:
-        return self.table(_PRINTED)._repr_html_()
+    def _shown(self) -> Table:
+        return self.table(_PRINTED)

@@ -1,12 +1,13 @@
 """PI and PID settings for any model at an operating point."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from jaxsid.analysis.equilibrium import training_box
+from jaxsid.analysis.arguments import at_usual_step
 from jaxsid.analysis.linearisation import Linearisation, linearise
 from jaxsid.analysis.tuning.checks import check_sign, check_together
 from jaxsid.analysis.tuning.margins import Closed, peak_sensitivity
@@ -16,12 +17,10 @@ from jaxsid.analysis.tuning.result import Loop, Tuning
 from jaxsid.analysis.tuning.settings import Ideal
 from jaxsid.analysis.tuning.shaping import Demands, shaped
 from jaxsid.analysis.tuning.simulation import Wiring
+from jaxsid.analysis.validity import training_spans, typical_gain
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import one_blas_thread
-from jaxsid.model.ensemble import as_model
 from jaxsid.model.noise_level import one_step_variance
-from jaxsid.model.single import Model
-from jaxsid.model.time_step import without_time_step
 from jaxsid.records.data import Data
 
 _SENSITIVITIES = 1.05, 10
@@ -48,18 +47,17 @@ def tune_pid(
       relative gains choose as many loops as there can be.
     - `data`: the records that the model was fitted to, if it has no covariance of its own.
     """
-    model = as_model(model)
-    model = without_time_step(model) if isinstance(model, Model) else model
+    model = at_usual_step(model)
     _check_options(model, controller, sensitivity)
     given = None if pairing is None else given_pairs(pairing, model.channels)
     point = linearise(model, u, y, data=data).sampled
     with one_blas_thread():
         plant = Plant.of(point)
-        relative = relative_gains(plant.response[0].real / point.typical_gain)
+        relative = relative_gains(plant.response[0].real / typical_gain(model))
         outputs, inputs = given or chosen_pairs(relative)
         square, variance = plant.among(outputs, inputs), one_step_variance(model)
         noise = np.sqrt(np.full(len(point.y), np.nan) if variance is None else variance)[outputs]
-        u_half, y_half = np.split(training_box(model)[1], [len(point.u)])
+        (_, u_half), (_, y_half) = training_spans(model)
         allowed = _JITTER * (sensitivity - 1) * 2 * u_half[inputs]
         with np.errstate(divide="ignore"):
             demands = [Demands(sensitivity, np.fmin(most, np.inf)) for most in allowed / noise]
@@ -74,17 +72,18 @@ def tune_pid(
     jitter = noise * [settings.noise_gain(plant.tick) for settings in parallel]
     sources = [model.inputs[source] for source in inputs]
     loops = tuple(map(Loop, names, sources, closed.settings, margins, jitter.tolist()))
-    noisy, plain = jitter > 0.99 * allowed, [controller == "pid" and not p.kd for p in parallel]
-    remarks = {
-        f"The loops interact, so all are detuned by a factor of {factor:.2f}.": factor > 1,
-        f"All loops together have a peak sensitivity of {joint:.2f}.": len(loops) > 1,
-        f"Sensor noise limits the gain for {', '.join(np.compress(noisy, names))}.": noisy.any(),
-        f"A derivative gains nothing for {', '.join(np.compress(plain, names))}.": any(plain),
-        **_remarks(closed, names),
-    }
-    notes = tuple(remark for remark, applies in remarks.items() if applies)
+    notes = []
+    if factor > 1:
+        notes.append(f"The loops interact, so all are detuned by a factor of {factor:.2f}.")
+    if len(loops) > 1:
+        notes.append(f"All loops together have a peak sensitivity of {joint:.2f}.")
+    if noisy := _named(names, jitter > 0.99 * allowed):
+        notes.append(f"Sensor noise limits the gain for {noisy}.")
+    if plain := _named(names, [controller == "pid" and not own.kd for own in parallel]):
+        notes.append(f"A derivative gains nothing for {plain}.")
+    notes += _cautions(closed, names)
     wiring = Wiring.of(outputs, inputs, square.late, parallel)
-    return Tuning(controller, loops, joint, relative, point, notes, wiring)
+    return Tuning(controller, loops, joint, relative, point, tuple(notes), wiring)
 
 
 def _check_options(model: Any, controller: Any, sensitivity: Any) -> None:
@@ -153,18 +152,21 @@ def _together(
     )
 
 
-def _remarks(closed: Closed, names: list[str]) -> dict[str, Any]:
-    """What there is to say, and whether it applies."""
+def _cautions(closed: Closed, names: list[str]) -> Iterator[str]:
     square, needed = closed.plant, []
     for index, name in enumerate(names if len(names) > 1 else ()):
         others = [other for other in range(len(names)) if other != index]
         if not Closed(square.among(others, others), [closed.settings[i] for i in others]).stable:
             needed.append(name)
-    late = ", ".join(np.compress(square.late, names))
-    return {
-        f"With the loop of {' or '.join(needed)} in manual, the plant is unstable.": needed,
-        f"{late} answers within its own sample, so the controller has it a sample later.": late,
-        "The model has no covariance, so only the margins allow for its errors; give its data.": (
-            not len(square.spread)
-        ),
-    }
+    if needed:
+        yield f"With the loop of {' or '.join(needed)} in manual, the plant is unstable."
+    if late := _named(names, square.late):
+        yield f"{late} answers within its own sample, so the controller has it a sample later."
+    if not len(square.spread):
+        yield (
+            "The model has no covariance, so only the margins allow for its errors; give its data."
+        )
+
+
+def _named(names: list[str], flags: Any) -> str:
+    return ", ".join(compress(names, flags))

@@ -4,10 +4,10 @@ import contextlib
 
 import numpy as np
 
-from jaxsid.analysis.equilibrium import training_box
-from jaxsid.analysis.linearisation import Linearisation, _about
+from jaxsid.analysis.linearisation import Linearisation, linearised
 from jaxsid.analysis.tuning.plant import LEVEL, Plant, Uncertain
 from jaxsid.analysis.tuning.result import STEP
+from jaxsid.analysis.validity import training_spans
 from jaxsid.core.errors import InputError
 from jaxsid.model.ensemble import weighted_members
 from jaxsid.model.noise_level import one_step_variance
@@ -29,12 +29,12 @@ def check_sign(
 
 
 def _doubt(point: Linearisation, plant: Plant, path: Uncertain, output: int, source: int) -> str:
-    assert point.origin is not None
-    model, name = point.origin[0], point.channels.inputs[source]
+    model, name = point.origin.model, point.channels.inputs[source]
     advice = f"Step {name} further or for longer with the loop in manual, and fit again"
-    half, gain = training_box(model)[1], path.response[0].real
-    swing = 2 * half[source] * abs(path.response).max()
-    if abs(gain) * half[source] <= _NO_GAIN * half[len(point.u) + output]:
+    inputs, outputs = training_spans(model)
+    half, gain = inputs.half[source], path.response[0].real
+    swing = 2 * half * abs(path.response).max()
+    if abs(gain) * half <= _NO_GAIN * outputs.half[output]:
         rails = [m.rails[:, output] for m, _ in weighted_members(model) if m.rails is not None]
         if np.isclose(rails, point.y[output]).any():
             return "the output is at its rail. Choose another point"
@@ -47,9 +47,9 @@ def _doubt(point: Linearisation, plant: Plant, path: Uncertain, output: int, sou
     if not len(path.spread) and noise is not None and swing**2 < noise[output]:
         return f"the whole range of {name} does less than the model's own error. {advice}"
     for direction in (-1, 1):
-        nearby = point.u + direction * 2 * STEP * half[source] * (np.arange(len(point.u)) == source)
+        nearby = point.u + direction * 2 * STEP * half * (np.arange(len(point.u)) == source)
         with contextlib.suppress(InputError):  # A model that integrates rests nowhere else.
-            other = _about(model, nearby, point.y).transfer(plant.logs[:1])[0, output, source]
+            other = linearised(model, nearby, point.y).transfer(plant.logs[:1])[0, output, source]
             if other.real * gain < 0:
                 return f"it reverses by {name} = {nearby[source]:.4g}. Choose another point"
     return ""

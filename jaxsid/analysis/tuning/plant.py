@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Complex
-from scipy.special import ndtri
 
-from jaxsid.analysis.linearisation import Linearisation, _about
+from jaxsid.analysis.arguments import z_score
+from jaxsid.analysis.linearisation import Linearisation, linearised
 from jaxsid.analysis.responses import Transfer, integrating, marginal
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
@@ -15,7 +15,7 @@ from jaxsid.model.covariance import has_covariance, main_member
 from jaxsid.model.ensemble import Ensemble, weighted_members
 
 LEVEL = 0.99
-_ERRORS = ndtri((1 + LEVEL) / 2)
+_ERRORS = z_score(LEVEL)
 # The contour passes z = 1 on a quarter circle of this many points, and then follows |z| = 1.
 ARC = 8
 _PER_DECADE, _PER_STATE, _RIM = 50, 6, 8
@@ -47,18 +47,17 @@ class Plant(NamedTuple):
 
         response, poles = delayed(point)(logs), point.poles
         spread, unknown = np.zeros((0, *response.shape)), np.zeros(response.shape, bool)
-        assert point.origin is not None
-        model, *asked = point.origin
+        model, u, y, _ = point.origin
         if has_covariance(model):
             rows = len(main_member(model).info.details["covariance_factor"])
             limits.check_size("this model's uncertainty", rows, response.size, itemsize=16)
-            spread, unknown = point._deviations(lambda own: delayed(own)(logs))
+            spread, unknown = point.deviations(lambda own: delayed(own)(logs))
         if isinstance(model, Ensemble):
             members = []
             for member, weight in weighted_members(model):
                 with contextlib.suppress(InputError):  # It may not rest where the others do.
                     share = np.sqrt(abs(weight) / abs(model.weights).sum(axis=0))[:, None]
-                    members.append(share * (delayed(_about(member, *asked))(logs) - response))
+                    members.append(share * (delayed(linearised(member, u, y))(logs) - response))
             spread = np.concatenate([spread, np.reshape(members, (-1, *response.shape))])
         unstable = poles[(abs(poles) > 1 + marginal()) & ~integrating(poles)]
         tick = point.sample_time or 1.0

@@ -12,11 +12,12 @@ from jaxsid.analysis.linearisation import Linearisation
 from jaxsid.analysis.state_equations import state_units, transition
 from jaxsid.analysis.tuning.settings import Parallel
 from jaxsid.core import limits
+from jaxsid.core.errors import check_count
 from jaxsid.core.precision import Held, kernel, to_numpy
 from jaxsid.model.base import AbstractModel
 
 _BLOCK, _MOST_BLOCKS = 1024, 256
-SETTLED = 0.02
+_SETTLED = 0.02
 
 
 class Response(NamedTuple):
@@ -34,7 +35,7 @@ class Response(NamedTuple):
     def settling_time(self, output: int) -> float:
         """From when the error stays within 2% of its greatest. Infinite if it never does."""
         error = abs(self.y[:, output] - self.setpoint[output])
-        last = np.flatnonzero(~(error <= SETTLED * error.max())).max(initial=-1)
+        last = np.flatnonzero(~(error <= _SETTLED * error.max())).max(initial=-1)
         return float(self.time[last + 1]) if last < 0.9 * len(error) - 1 else np.inf
 
 
@@ -59,9 +60,9 @@ def simulated(
     samples: int | None,
 ) -> Response:
     """The run from rest after the setpoints `change` and a `load` is added to the inputs."""
-    assert point.origin is not None
-    model, tick = point.origin[0].undisturbed(), point.sample_time or 1.0
-    if samples:
+    model, tick = point.origin.model.undisturbed(), point.sample_time or 1.0
+    if samples is not None:
+        samples = check_count(samples, "samples")
         job = f"a response of {samples:,} samples"
         limits.check_size(job, samples, sum(point.D.shape), operations=3000 * samples)
     units, zeros = state_units(model), np.zeros(len(wiring.outputs))
@@ -76,7 +77,7 @@ def simulated(
         error = abs(blocks[-1][0] - setpoint)[:, wiring.outputs].max(axis=0)
         greatest = np.maximum(greatest, error)
         # The first blocks may lie inside a dead time.
-        done = count * _BLOCK > 2 * len(point.A) and not (error > SETTLED / 4 * greatest).any()
+        done = count * _BLOCK > 2 * len(point.A) and not (error > _SETTLED / 4 * greatest).any()
         if done and not samples:
             break
     y, u = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
