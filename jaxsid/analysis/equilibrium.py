@@ -17,6 +17,7 @@ from jaxsid.cells.integrators import with_jacobian
 from jaxsid.cells.ode import ODE
 from jaxsid.core.precision import kernel, single_precision, to_numpy
 from jaxsid.model.base import AbstractModel
+from jaxsid.model.ensemble import weighted_members
 from jaxsid.model.single import Model
 
 _SETTLING_SAMPLES, _ITERATIONS, _HALVINGS = 500, 60, 12
@@ -55,6 +56,14 @@ def near_rest(model: AbstractModel) -> AbstractModel:
     if isinstance(model, Model) and isinstance(model.cell, ODE):
         return model.replaced(cell=replace(model.cell, method="exponential"))
     return model
+
+
+def is_linear(model: AbstractModel) -> bool:
+    """Whether its family makes it so. A network or a polynomial may be linear all the same."""
+    return all(
+        member.family in ("arx", "process", "transfer") and member.rails is None
+        for member, _ in weighted_members(model)
+    )
 
 
 def find_equilibrium(
@@ -104,7 +113,7 @@ def find_equilibrium(
             guess = np.where(np.isnan(y), y_middle, y) + shift * y_half
             past = (np.tile(values, (model.warmup, 1)) for values in (held, guess))
             x = flattened(model.initial_state(*past))
-            if shift == 0 and np.isnan(y).all() and not free.any():
+            if shift == 0 and np.isnan(y).all() and not free.any() and not is_linear(model):
                 # Of several rest points, prefer the one that the model itself settles to.
                 settled = to_numpy(_settle(numerics, x, held))
                 if (abs(settled) < 1e3 * (1 + abs(x).max(initial=0))).all():

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from jaxsid import plot
+from jaxsid.analysis.equilibrium import is_linear
 from jaxsid.analysis.linearisation import Linearisation
 from jaxsid.analysis.spectra.estimate import frequency_estimate
 from jaxsid.core.errors import InputError
@@ -176,7 +177,7 @@ def _shade_by_witness(review: Review, steps: np.ndarray) -> str:
 
 def _static_curves(review: Review) -> list[str]:
     model = review.model
-    if model.family in ("arx", "process", "transfer"):
+    if is_linear(model):
         return []
     tiles = []
     for name in model.inputs[: _MOST_CURVES // len(model.outputs)]:

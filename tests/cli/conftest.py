@@ -11,6 +11,8 @@ from jaxsid.cli import run
 def cli(capsys, tmp_path, monkeypatch):
     """Run a command in this process, in an empty folder, and check its exit status."""
     monkeypatch.chdir(tmp_path)
+    # A report's bands take a fit of their own, which tests/report covers.
+    monkeypatch.setattr("jaxsid.report.review._MOST_PROPAGATED", 0)
 
     def call(*arguments, status=0):
         with pytest.raises(SystemExit) as stopped:

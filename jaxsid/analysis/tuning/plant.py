@@ -117,7 +117,8 @@ class Uncertain(NamedTuple):
     @property
     def relative_error(self) -> float:
         """Half the width of the interval of the slowest response, as a share of it."""
-        return np.inf if self.unknown[0] else _ERRORS * np.linalg.norm(self.spread[:, 0].real)
+        error = float(np.linalg.norm(self.spread[:, 0].real))
+        return np.inf if self.unknown[0] else _ERRORS * error
 
 
 def is_stable(difference: Complex[Any, " points"], unstable: int) -> bool:
