@@ -116,11 +116,11 @@ def training_records(data_set: DataSet) -> jaxsid.Data:
 
 if __name__ == "__main__":
     sets = data_sets(sys.argv[1])
-    fits = (emps, "free"), (emps, 1), (cascaded_tanks, "free"), (tclab, "free"), (battery, "free")
-    for start, horizon in fits:
+    fits: list[tuple[Any, Any]] = [(emps, {"horizon": 1}), (emps, {"disturbance": "auto"})]
+    for start, options in [*fits, *((each, {}) for each in (emps, cascaded_tanks, tclab, battery))]:
         if start.__name__ in (sys.argv[2:] or sets):
             own = sets[start.__name__]
             records = training_records(own)
-            model = jaxsid.train(start(records), records, horizon)
-            print(f"{own.name}, horizon {horizon}\n{jaxsid.parameters(model)}")
+            model = jaxsid.train(start(records), records, **options)
+            print(f"{own.name} {options}\n{jaxsid.parameters(model)}")
             print(f"test RMSE: {own.test_errors(model)}\n")
