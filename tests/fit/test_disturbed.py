@@ -17,8 +17,8 @@ def test_under_feedback_the_disturbance_removes_the_bias():
     start = jaxsid.fit_arx(data, Lags(1, 1, 6))
     model = jaxsid.train(start, data, disturbance="auto")
     _, lower, upper = jaxsid.linearise(model, u=0).gain_interval(level=0.99)
-    process = np.ravel(jaxsid.linearise(jaxsid.fit_process(data), u=0).gain_interval(level=0.99))
-    assert lower < 2 < upper and upper - lower < 1.2 * (process[2] - process[1])
+    process = 2 * 2.576 * jaxsid.parameters(jaxsid.fit_process(data))["gain"].error
+    assert lower < 2 < upper and upper - lower < 1.2 * process
     truth = plants.step_response([2], [20, 1], 5, 40)
     ours, plain = (
         np.abs(jaxsid.linearise(each, u=0).step_response(40)[:, 0, 0] - truth).max()

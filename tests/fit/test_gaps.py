@@ -15,7 +15,7 @@ MASKS = {
 }
 FITS = {
     "arx": lambda data: jaxsid.fit_arx(data, Lags(na=6, nb=6)),
-    "orders": lambda data: jaxsid.fit_arx(data, jaxsid.search_arx_orders(data).best),
+    "orders": lambda data: jaxsid.fit_arx(plant(0), jaxsid.search_arx_orders(data).best),
     "polynomial": lambda data: jaxsid.fit_polynomial(data, Lags(na=6, nb=2), degree=2),
     "subspace": lambda data: jaxsid.state_space(data, order=2, hidden=0),
     "mlp": lambda data: jaxsid.train(jaxsid.mlp(data, Lags(na=1, nb=1), hidden=2), data),

@@ -193,18 +193,22 @@ def _fitted(
     warmup = max(model.warmup, model.reach + settling)
     model = model.replaced(disturbance=noise)
     model = model.with_info(warmup=warmup, details=details, errors={}, notes=())
-    moved = objective.trainable
+    moved, order = objective.trainable, noise.order
     factor, blind = factors(solved.information[np.ix_(moved, moved)])
     spread = factor * np.sqrt(correlation(innovations)), blind
-    return with_trained_covariance(model, spread, moved, pair.free), is_white(innovations)
+    real, free = np.arange(pair.ar.shape[1]) < order, [own[:, :order] for own in pair.free]
+    unpadded = objective.flat(replace(jax.tree.map(lambda _: True, pair), ar=real, ma=real)) > 0
+    return with_trained_covariance(model, spread, moved[unpadded], free), is_white(innovations)
 
 
 def _paired(model: Model, noise: Disturbance, data: Data) -> tuple[_Disturbed, Objective]:
     table = model.regressors
     inputs = table.keep(np.arange(table.size) >= len(table.y.lag))._replace(reaches=None)
     walks = np.array([[integrates(row)] for row in noise.ar])
-    free = (noise.ar != 0) & ~walks, noise.ma != 0
-    pair = _Disturbed(model.cell, noise.ar, noise.ma, free, model.replaced(cell=None, info=None))
+    # Rounds and starts differ in their orders, and padding lets them share programs.
+    ar, ma = (pad_axis(own, noise.order + noise.order % 2, 1) for own in (noise.ar, noise.ma))
+    free = (ar != 0) & ~walks, ma != 0
+    pair = _Disturbed(model.cell, ar, ma, free, model.replaced(cell=None, info=None))
     both = Model(pair, inputs, model.scaling, model.info, rails=model.rails)
     return pair, Objective(both, data, 1, estimated=pair.hidden_size > 0)
 
