@@ -60,7 +60,9 @@ def state_units(model: AbstractModel) -> StateUnits:
                 for name, offset, scale in zip(*channels, strict=True)
             ]
         if isinstance(cell := member.cell, ODE):
-            entries += zip((owner + name for name in cell.states), *cell.part(0), strict=True)
+            entries += zip(
+                (owner + name for name in cell.states), *cell.scales_of("states"), strict=True
+            )
         else:
             entries += [(f"{owner}hidden {i}", 0, 1) for i in range(cell.hidden_size)]
         order = 0 if member.disturbance is None else member.disturbance.order

@@ -123,7 +123,7 @@ def _rosenbrock(field: Field, z: Vector, length: Any) -> tuple[Vector, Vector]:
     return point + stages[-1], stages[-1]
 
 
-def mean_exponential(jacobian: Matrix, halvings: int | None = None) -> Matrix:
+def mean_exponential(jacobian: Matrix, halvings: int | None) -> Matrix:
     """The mean of exp(J t) for t from 0 to 1, by scaling and squaring.
 
     An affine field moves its state by exactly this times its present value.

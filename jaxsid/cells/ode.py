@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -21,6 +21,7 @@ from jaxsid.core.precision import array_module
 
 # The most rows of a warm-up that count. Over more, the model's own errors would pile up.
 MEMORY = 256
+_KINDS = "states", "inputs", "outputs"
 
 
 class Scales(NamedTuple):
@@ -102,11 +103,10 @@ class ODE(Cell):
     def values(self) -> Float[Any, " parameters"]:
         return physical(self.raw, self.maps)
 
-    def part(self, which: int) -> Scales:
-        """The scales of the states (0), the inputs (1) or the outputs (2)."""
+    def scales_of(self, kind: Literal["states", "inputs", "outputs"]) -> Scales:
         states, inputs, _ = self.rates.sizes
-        ends = 0, states, states + inputs, None
-        return Scales(*(each[ends[which] : ends[which + 1]] for each in self.scales))
+        spans = np.s_[:states, states : states + inputs, states + inputs :]
+        return Scales(*(each[spans[_KINDS.index(kind)]] for each in self.scales))
 
     def derivative(self, x: Array, u: Array) -> Float[Array, " states"]:
         """The rates, with any learned term. This and `observed` are in physical units."""
@@ -137,18 +137,18 @@ class ODE(Cell):
         return predicted, hidden if self.interpolated else self._moved(hidden, x)
 
     def _seen(self, hidden: Hidden, x: RegressorVector) -> Outputs:
-        states, inputs, outputs = map(self.part, range(3))
+        states, inputs, outputs = map(self.scales_of, _KINDS)
         u = inputs.offset + inputs.scale * x[:: 1 + self.interpolated][: len(inputs.scale)]
         y = self.observed(states.offset + states.scale * hidden, u)
         return (y - outputs.offset) / outputs.scale
 
     def _moved(self, hidden: Hidden, x: RegressorVector) -> Hidden:
         """The state one sample later."""
-        inputs, table = self.part(1), x.reshape(-1, 1 + self.interpolated)
+        inputs, table = self.scales_of("inputs"), x.reshape(-1, 1 + self.interpolated)
         count = len(inputs.scale)
         first, last = (inputs.offset + inputs.scale * table[:count, lag] for lag in (-1, 0))
         length = table[count, -1] if len(table) > count else jnp.ones((), x.dtype)
-        values, states = self._given(self.rates), self.part(0)
+        values, states = self._given(self.rates), self.scales_of("states")
         sample = Sample(first, last, length, values, self.learned, *states, self.integration)
         # Inputs that move take the time within the sample as one more state.
         z = jnp.append(hidden, 0) if self.interpolated else hidden

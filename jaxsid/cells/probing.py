@@ -51,8 +51,12 @@ def _local(cell: ODE, points: Array) -> tuple[Any, Any]:
 
 def scaled_slopes(cell: ODE) -> tuple[np.ndarray, np.ndarray]:
     """A and C in scaled units, at each probe where they are finite."""
-    size, states = cell.hidden_size, cell.part(0).scale
-    slopes = local(cell).by_signal[..., :size] * states / np.r_[states, cell.part(2).scale][:, None]
+    size, states = cell.hidden_size, cell.scales_of("states").scale
+    slopes = (
+        local(cell).by_signal[..., :size]
+        * states
+        / np.r_[states, cell.scales_of("outputs").scale][:, None]
+    )
     slopes = slopes[np.isfinite(slopes).all(axis=(1, 2))]
     return slopes[:, :size], slopes[:, size:]
 

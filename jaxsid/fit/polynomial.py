@@ -143,14 +143,14 @@ def _bounded_instead(model: Model, data: Data, fit: Callable[[int, int], Model])
 
 
 def polynomial_path(
-    data: Data, table: Regressors, degree: int, sizes: Sequence[int], centre: bool | None = None
+    data: Data, table: Regressors, degree: int, sizes: Sequence[int]
 ) -> list[Model]:
     """A pruned and swapped least-squares model for each term count in `sizes`, from one run.
 
     The models keep the whole `table` and `degree`, so those of like size share compiled programs.
     A model has fewer terms than asked for where no more help. Nothing is warned of.
     """
-    job = TermSearch(data, table, degree, centre)
+    job = TermSearch(data, table, degree, centre=None)
     options: dict[int, list[list[Choice]]] = {size: [] for size in sorted(sizes)}
     for searches in job.searches():
         choices = [Choice(search, search.start) for search in searches]

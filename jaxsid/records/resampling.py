@@ -45,7 +45,7 @@ def resample(data: Data, sample_time: float) -> Data:
     return resample_from(data, data.elapsed(), step, hold=data.uneven)
 
 
-def resample_from(data: Data, times: list[Instants], step: float, hold: bool = False) -> Data:
+def resample_from(data: Data, times: list[Instants], step: float, hold: bool) -> Data:
     """Like `resample`, for samples taken at any rising `times`, one array per record.
 
     With `hold`, the inputs that are logged on change keep their value until the next row.

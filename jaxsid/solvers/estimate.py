@@ -16,7 +16,7 @@ Values = Mapping[Key, float]
 
 _DIFFERENCE = 1e-4
 # The names of the values that move only the noise, and of those that move it with the paths.
-_OF_NOISE, _SHARED = ("ar", "ma"), "a"
+OF_NOISE, _SHARED = ("ar", "ma"), "a"
 # In scaled units, an innovation variance below this is rounding.
 EXACT = 1e-14
 
@@ -118,7 +118,7 @@ class Estimate:
         if moving := [index for index, row in enumerate(slopes) if row[-1] or row.any()]:
             slopes[moving] = self.whitening(slopes[moving])
         for row, key in zip(slopes, keys, strict=True):
-            if key[0] in (*_OF_NOISE, _SHARED):
+            if key[0] in (*OF_NOISE, _SHARED):
                 values, step = self._nudged(key)
                 whitening = Whitening(self.series, *self.meaning.noise(values), self.skipped or 0)
                 errors, inflation = self._whitened(whitening)
@@ -128,7 +128,7 @@ class Estimate:
     def response_slopes(self, keys: Collection[Key]) -> Signals:
         slopes = np.zeros((len(keys), self.series.rows))
         for row, key in zip(slopes, keys, strict=True):
-            if key[0] in _OF_NOISE:
+            if key[0] in OF_NOISE:
                 continue
             values, step = self._nudged(key)
             for index, path in enumerate(self.meaning.paths(values)):
@@ -140,9 +140,6 @@ class Estimate:
     @functools.cached_property
     def sensitivities(self) -> Signals:
         return self.jacobian(self.free)
-
-    def moves_paths(self, key: Key) -> bool:
-        return self.meaning.paths(self._nudged(key)[0]) != self.paths
 
     def _whitened(self, whitening: Whitening) -> tuple[Signal, float]:
         """The errors, and the factor on them that turns the likelihood into a sum of squares."""

@@ -124,11 +124,11 @@ def triangle(
 
 
 def solve_triangle(
-    factor: Float[np.ndarray, "all all"], features: int, columns: Any = None
+    factor: Float[np.ndarray, "all all"], features: int, columns: Any
 ) -> Float[np.ndarray, "columns targets"]:
     """Coefficients of the chosen feature columns; of least norm if dependent, and 0 for -1."""
     xp, cutoff = array_module(factor), 50 * float(np.finfo(factor.dtype).eps)
-    factor, columns = factor.astype(float), np.arange(features) if columns is None else columns
+    factor = factor.astype(float)
     matrix = xp.where(xp.asarray(columns)[None] >= 0, factor[:, columns], 0)
     norms = xp.linalg.norm(matrix, axis=0, keepdims=True)
     norms = xp.where(norms > 0, norms, 1)

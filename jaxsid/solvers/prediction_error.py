@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from scipy.linalg.lapack import dgesv  # pyright: ignore[reportAttributeAccessIssue]
 
-from jaxsid.solvers.estimate import Estimate, Key
+from jaxsid.solvers.estimate import OF_NOISE, Estimate, Key
 from jaxsid.solvers.filters import Signal
 from jaxsid.solvers.standard_errors import orthonormal
 
@@ -78,7 +78,7 @@ def minimise(
 
 def with_noise_fitted(estimate: Estimate, target: float) -> Estimate:
     """A brief fit with the paths held, which shows whether new noise is worth a whole one."""
-    own = [key for key in estimate.values if key[0] in ("ar", "ma", "level", "slope")]
+    own = [key for key in estimate.values if key[0] in (*OF_NOISE, "level", "slope")]
     return minimise(estimate, 0.3, target + 2, own, patience=1)
 
 

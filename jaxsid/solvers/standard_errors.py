@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import solve_toeplitz
 
-from jaxsid.solvers.estimate import EXACT, Estimate
+from jaxsid.solvers.estimate import EXACT, OF_NOISE, Estimate
 from jaxsid.solvers.filters import Signal, Signals
 
 # A slope below this is rounding, and a direction with less than this share of its parameters' own
@@ -37,7 +37,7 @@ def uncertainty(estimate: Estimate, trust_noise: bool) -> Uncertainty:
     """
     used, slopes = estimate.whitening.used > 0, estimate.sensitivities.copy()
     if not trust_noise:
-        of_paths = np.array([estimate.moves_paths(key) for key in estimate.free])
+        of_paths = np.array([name not in OF_NOISE for name, _ in estimate.free])
         past = orthonormal(_past_errors(estimate) * used)[0]
         slopes[of_paths] -= slopes[of_paths] @ past.T @ past
     basis, factor, blind = orthonormal(slopes[:, used])

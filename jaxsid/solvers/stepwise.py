@@ -53,6 +53,11 @@ class Stop(NamedTuple):
     ratio: float | None = None
     penalty: Any = None
 
+    @property
+    def exactly(self) -> int:
+        """The number of terms, if nothing else decides it, and else 0."""
+        return (self.terms or 0) if self.ratio is None and self.penalty is None else 0
+
 
 class Stepwise:
     """The search for one output's terms among the `allowed` ones. `forced` ones always stay.
@@ -135,9 +140,7 @@ class Stepwise:
         if subset.loss < _NEAR_FLOOR * subset.floor:
             exact = subset.loss <= subset.floor
             return not exact or self.regression.condition(subset.columns) > _TRUSTED_CONDITION
-        if stop.ratio is None and stop.penalty is None and stop.terms is not None:
-            return subset.terms - self.forced < min(stop.terms, self.allowed.sum())
-        return False
+        return subset.terms - self.forced < min(stop.exactly, self.allowed.sum())
 
     def ratios(self, subset: Subset) -> Float[Any, " chosen"]:
         """The part of the output's squared norm that each term explains beyond those before it."""
@@ -161,10 +164,9 @@ class Stepwise:
     def _leap(self, subset: Subset, stop: Stop) -> Subset | None:
         """`_forward` to a count of terms, checked only at the end. None if that is in doubt."""
         gram, target, known = self.regression.matrix, self.target, len(subset.columns)
-        by_count = stop.ratio is None and stop.penalty is None
-        if gram is None or self.regression.factor is not None or not (by_count and stop.terms):
+        if gram is None or self.regression.factor is not None or not stop.exactly:
             return None
-        coordinates = np.zeros((min(self.forced + stop.terms, len(gram)), len(gram)))
+        coordinates = np.zeros((min(self.forced + stop.exactly, len(gram)), len(gram)))
         coordinates[:known], columns = subset.coordinates, subset.columns.tolist()
         norms, correlations = subset.norms.copy(), subset.correlations.copy()
         least, margin = self._usable_above, _NEAR_FLOOR * subset.floor

@@ -52,7 +52,7 @@ def test_gram_and_triangle_skip_gaps_and_joins(data, size):
     np.testing.assert_allclose(matrix, z.T @ z, rtol=1e-11)
     np.testing.assert_allclose(factor.T @ factor, z.T @ z, rtol=1e-11)
     expected = np.linalg.lstsq(z[:, :15], z[:, 15:])[0]
-    np.testing.assert_allclose(solve_triangle(factor, 15), expected, atol=1e-11)
+    np.testing.assert_allclose(solve_triangle(factor, 15, np.arange(15)), expected, atol=1e-11)
 
 
 def test_some_rows_of_the_gram_matrix(data):

@@ -72,7 +72,7 @@ class Pieces(NamedTuple):
 
     def from_origin(self, model: Model) -> Float[np.ndarray, "pieces states"]:
         """For each piece, the state that the model was guessed or last fitted to start from."""
-        return np.tile(cell_of(model).part(0).offset, (len(self.spans), 1))
+        return np.tile(cell_of(model).scales_of("states").offset, (len(self.spans), 1))
 
     def cut(self, length: int, stride: int) -> "Pieces":
         """Pieces of `length` rows, one every `stride`. A short remainder joins the last."""
@@ -99,7 +99,7 @@ class Pieces(NamedTuple):
         self, model: Model, starts: Float[np.ndarray, "pieces states"], fed: bool = False
     ) -> Run:
         """From physical `starts`, in free run or with the measurements `fed` back."""
-        rows, (offset, scale) = self.rows, cell_of(model).part(0)
+        rows, (offset, scale) = self.rows, cell_of(model).scales_of("states")
         u, y = model.scaling.scale_u(self.signals.u), model.scaling.scale_y(self.signals.y)
         x, y = model.regressors.gather(u, y, rows), y[rows]
         opens, given = np.zeros(len(rows), bool), np.zeros((len(rows), len(scale)))
@@ -156,7 +156,7 @@ def adapted(model: Model, pieces: Pieces, run: Run, kept: Any = True, keep: bool
     mean = scaled.mean(axis=0)
     # Another record may start where this one never went.
     covariance = (scaled - mean).T @ (scaled - mean) / len(scaled) + 0.01 * np.eye(size)
-    gain = cell.statistics.gain * (cell.part(0).scale / spread)[:, None]
+    gain = cell.statistics.gain * (cell.scales_of("states").scale / spread)[:, None]
     statistics = cell.statistics._replace(mean=mean, covariance=covariance, gain=gain)
     met = np.hstack([states, pieces.signals.u[pieces.rows[kept], : cell.rates.sizes[1]]])
 

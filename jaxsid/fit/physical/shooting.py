@@ -85,7 +85,7 @@ def shoot(
 
     With a `guide`, it is a rough one on the way, held near that model's parameters.
     """
-    (data, weights), (offset, scale) = pieces.records(), cell_of(model).part(0)
+    (data, weights), (offset, scale) = pieces.records(), cell_of(model).scales_of("states")
     capacity = len(pieces.signals.y) * 9 // 8
     objective = Objective(
         model,
@@ -196,7 +196,7 @@ def _climbed(
 ) -> tuple[Shot | None, int]:
     """The last fit, and how many of the `lengths` it took."""
     guide, shot, done = model, None, 0
-    known = np.tile(cell_of(model).part(0).offset, (len(whole.signals.y), 1))
+    known = np.tile(cell_of(model).scales_of("states").offset, (len(whole.signals.y), 1))
     for count, length in enumerate(lengths, 1):
         pieces = whole.cut(length, max(length, stride))
         try:

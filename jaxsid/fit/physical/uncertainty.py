@@ -40,7 +40,7 @@ def _basis(
 ) -> Float[np.ndarray, "outputs directions rows"]:
     """How the standardised errors move along each row of the factor, with the states refitted."""
     objective, point, pieces = shot.objective, shot.solution.state.point, shot.pieces
-    errors, scale = shot.run.errors, cell_of(shot.model).part(0).scale
+    errors, scale = shot.run.errors, cell_of(shot.model).scales_of("states").scale
     weights = np.sqrt(aim.output_weights / np.nanmean(errors**2, axis=0))
 
     def slope(direction: np.ndarray, shift: np.ndarray) -> np.ndarray:

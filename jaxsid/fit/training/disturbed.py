@@ -135,7 +135,7 @@ def _doubted(model: Model, plain: Model) -> Model:
     return with_covariance(model, np.vstack([factor, pad_axis(added, factor.shape[1], 1)]), blind)
 
 
-def disturbed(model: Model, data: Data, steps: int = _BRIEF_STEPS) -> Model:
+def disturbed(model: Model, data: Data) -> Model:
     """A fitted model after a brief refit on the prediction error: with a disturbance and a
     covariance. A network's weights are held near to those that it came with.
     """
@@ -143,7 +143,7 @@ def disturbed(model: Model, data: Data, steps: int = _BRIEF_STEPS) -> Model:
     timed = len(data.inputs) > len(model.inputs)
     start = model.with_time_step() if timed else model
     (run,) = _bounded([start.undisturbed()], data)
-    refit, _ = _fitted(*run, data, "auto", steps, 0.0, held=model.cell.like_sized)
+    refit, _ = _fitted(*run, data, "auto", _BRIEF_STEPS, 0.0, held=model.cell.like_sized)
     return without_time_step(refit) if timed else refit
 
 
