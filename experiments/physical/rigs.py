@@ -15,7 +15,7 @@ from experiments.benchmarks.harness import DataSet, data_sets
 from jaxsid import Parameter
 
 
-def positive(value: float, unit: str = "") -> Parameter:
+def positive(value: Any, unit: str = "") -> Parameter:
     return Parameter(value, lower=0, unit=unit)
 
 

@@ -51,12 +51,9 @@ def _local(cell: ODE, points: Array) -> tuple[Any, Any]:
 
 def scaled_slopes(cell: ODE) -> tuple[np.ndarray, np.ndarray]:
     """A and C in scaled units, at each probe where they are finite."""
-    size, states = cell.hidden_size, cell.scales_of("states").scale
-    slopes = (
-        local(cell).by_signal[..., :size]
-        * states
-        / np.r_[states, cell.scales_of("outputs").scale][:, None]
-    )
+    size = cell.hidden_size
+    states, outputs = cell.scales_of("states").scale, cell.scales_of("outputs").scale
+    slopes = local(cell).by_signal[..., :size] * states / np.r_[states, outputs][:, None]
     slopes = slopes[np.isfinite(slopes).all(axis=(1, 2))]
     return slopes[:, :size], slopes[:, size:]
 

@@ -77,7 +77,7 @@ def fit_polynomial(
         job = TermSearch(data, table, degree, centre, intercept, noise_lags, mesh, places)
 
         def stop(search: Stepwise) -> Stop:
-            rows, candidates = search.regression.count, np.count_nonzero(search.allowed)
+            rows, candidates = search.regression.count, search.candidates
             count = counts[search.output]
             if criterion is None and ratio is None:
                 check_rows(rows, min(count or 0, candidates) + noise_lags)

@@ -55,7 +55,7 @@ class TermSearch:
         bases = (True, False) if centre is None else (centre,)
         self.scalings = [Scaling.of(data, centred) for centred in bases]
         self.info, self.places = Info.of(data), min(places, len(self.candidates))
-        self.allowed = np.ones((len(data.outputs), len(self.candidates)), bool)
+        self.allowed: Any = np.ones((len(data.outputs), len(self.candidates)), bool)
         if table.reaches is not None:
             self.allowed = (table.reaches[:, self.candidates] | (self.candidates < 0)).all(axis=2)
         self.allowed[:, 0] = intercept
@@ -174,7 +174,7 @@ def _prefers_last(options: Sequence[list[Choice]], criterion: Criterion) -> Any:
         for sign, (search, subset) in ((1, centred), (-1, raw)):
             unit = search.regression.rows.scaling.y_scale[search.output]
             cost = xp.where(exact, 0, rows * (xp.log(subset.loss) + 2 * xp.log(unit)))
-            price = penalty(criterion, rows, np.count_nonzero(search.allowed))
+            price = penalty(criterion, rows, search.candidates)
             lead += sign * (cost + price * subset.terms.astype(float))
         margin = xp.where(exact, 1e-3, xp.log(rows))
         lead += xp.where(raw.subset.size > _CANCELLING * raw.search.energy, -margin, margin)

@@ -19,7 +19,8 @@ _DOUBT = 0.04
 
 def missing_share(data: Data) -> float:
     """The largest share of any output's samples that is missing."""
-    return float(max(sum(np.isnan(y).sum(axis=0) for _, y in data.records))) / len(data)
+    counts: Any = sum(np.isnan(y).sum(axis=0) for _, y in data.records)
+    return float(max(counts)) / len(data)
 
 
 def is_sparse(data: Data) -> bool:

@@ -78,6 +78,7 @@ class Stepwise:
         diagonal = regression.diagonal
         self.energy = xp.maximum(diagonal[self.target], 1e-30)
         self.allowed = np.concatenate([allowed, np.zeros(len(diagonal) - len(allowed), bool)])
+        self.candidates = int(np.count_nonzero(allowed))
         self.floors = 10 * regression.rounding * diagonal
         self._usable_above = xp.where(self.allowed, self.floors, np.inf)
         # Among columns that tie, the one of lowest degree comes first.
@@ -104,14 +105,14 @@ class Stepwise:
                 projection = regression.project(columns, self.target)
         except np.linalg.LinAlgError:
             return self.empty._replace(loss=np.float64(np.inf))
-        inverse, coordinates, norms, _ = projection
+        inverse, coordinates, norms, correlations = projection
         inflation = (inverse * inverse).sum(axis=0) * self.floors[columns]
         size = coordinates[:, self.target].dot(inverse) ** 2 @ regression.diagonal[columns]
         floor, terms = self.empty.floor + regression.rounding * size, np.int32(len(columns))
         if xp is not np:
             inflation, terms = xp.where(columns >= 0, inflation, 0), (columns >= 0).sum()
         loss = choose(inflation.max() < 1, xp.maximum(norms[self.target], floor), np.float64("inf"))
-        return Subset(columns, *projection, size, loss, floor, terms)
+        return Subset(columns, inverse, coordinates, norms, correlations, size, loss, floor, terms)
 
     def or_else(self, columns: Int[Any, " chosen"], other: Subset) -> Subset:
         """The fit on these columns, or `other` if they are dependent."""
@@ -140,7 +141,7 @@ class Stepwise:
         if subset.loss < _NEAR_FLOOR * subset.floor:
             exact = subset.loss <= subset.floor
             return not exact or self.regression.condition(subset.columns) > _TRUSTED_CONDITION
-        return subset.terms - self.forced < min(stop.exactly, self.allowed.sum())
+        return subset.terms - self.forced < min(stop.exactly, self.candidates)
 
     def ratios(self, subset: Subset) -> Float[Any, " chosen"]:
         """The part of the output's squared norm that each term explains beyond those before it."""
