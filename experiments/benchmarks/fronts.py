@@ -94,8 +94,15 @@ class Case(NamedTuple):
         # pymoo counts the first population as a generation.
         return minimize(self.problem, algorithm, ("n_gen", GENERATIONS + 1), seed=seed).pop.get("F")
 
-    def ours(self, seed: int) -> np.ndarray:
-        evaluate, (lower, upper) = _problems(self.family, self.objectives), self.problem.bounds()
+    def evaluate(self, key: Any, x: jax.Array, args: Any) -> jax.Array:
+        return (
+            zdt(self.number, x) if self.family == "zdt" else dtlz(self.number, self.objectives, x)
+        )
+
+    def ours(self, seed: int, alone: bool = False) -> np.ndarray:
+        """Unless `alone`, the program holds the whole family, so that it is compiled only once."""
+        evaluate = self.evaluate if alone else _problems(self.family, self.objectives)
+        lower, upper = self.problem.bounds()
         search = evolve.NSGA2(evaluate, (lower, upper))
         if self.algorithm == "III":
             search = evolve.NSGA3(evaluate, (lower, upper), directions=self.directions)

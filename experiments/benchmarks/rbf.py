@@ -192,8 +192,8 @@ def against_pymoo() -> Table:
 def plain_runs() -> Table:
     rows = []
     for case in RUNS:
-        first = harness.timed(functools.partial(case.ours, 0))[0]
-        warm = harness.warm_seconds(functools.partial(case.ours, 1))
+        first = harness.timed(functools.partial(case.ours, 0, alone=True))[0]
+        warm = harness.warm_seconds(functools.partial(case.ours, 1, alone=True))
         peer = harness.warm_seconds(functools.partial(case.theirs, 1), repeats=1)
         name = f"{case.name.upper()}, {case.objectives} objectives, NSGA-{case.algorithm}"
         rows.append((name, first, warm, peer, peer / warm))

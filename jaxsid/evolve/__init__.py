@@ -14,7 +14,7 @@ from jaxsid.evolve.operators import (
     uniform_crossover,
 )
 from jaxsid.evolve.ranking import domination_matrix, fonseca_rank, front_rank, pareto_mask
-from jaxsid.evolve.selection import crowding_distance, survivors, tournament
+from jaxsid.evolve.selection import crowding_distance, spacing, survivors, tournament
 from jaxsid.evolve.variation import MaxCount, Variation
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "reference_directions",
     "run",
     "sbx",
+    "spacing",
     "step",
     "survivors",
     "tell",

@@ -17,7 +17,7 @@ from jaxsid.core.errors import InputError, check_count
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.evaluation import Evaluation, evaluate_all, unpacked
 from jaxsid.evolve.ranking import front_rank, pareto_mask
-from jaxsid.evolve.selection import Diversity, Ranking, crowding_distance, survivors, tournament
+from jaxsid.evolve.selection import Diversity, Ranking, spacing, survivors, tournament
 from jaxsid.evolve.variation import Bounds, Variation, clip, fingerprints, spread_bounds
 
 # Runs of up to this many generations share one compiled program.
@@ -48,7 +48,7 @@ class NSGA2(eqx.Module):
     rank: Ranking = front_rank
     spares: float = eqx.field(default=0.25, static=True)
     batched: bool = eqx.field(default=False, static=True)
-    diversity: Diversity = crowding_distance
+    diversity: Diversity = spacing
 
     def __check_init__(self) -> None:
         if not 0 <= self.spares < math.inf:
@@ -122,8 +122,7 @@ def _check_bounds(search: NSGA2, genomes: PyTree) -> None:
     values = jax.tree.leaves(search.bounds)
     if not values or any(isinstance(value, Tracer) for value in values):
         return
-    with jax.ensure_compile_time_eval():
-        lower, upper = map(jax.tree.leaves, spread_bounds(search.bounds, genomes))
+    lower, upper = map(jax.tree.leaves, spread_bounds(search.bounds, genomes, np))
     if not all(np.less_equal(low, high).all() for low, high in zip(lower, upper, strict=True)):
         raise InputError("every lower bound must be a number no greater than its upper bound")
 
@@ -139,7 +138,7 @@ def _propose(search: NSGA2, state: State, args: Any) -> PyTree:
     unborn = state.generation < 0
 
     # The first population passes through here too, so that `evaluate` is compiled only once.
-    first = arrays.take(state.genomes, jnp.arange(bred) % size)
+    first = arrays.take(state.genomes, np.arange(bred) % size)
 
     def breed() -> PyTree:
         parents = search.select(select_key, state.rank, state.crowding, 2 * bred).reshape(2, bred)
@@ -230,10 +229,10 @@ def _advance(
 ) -> tuple[State, Array]:
     def generation(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state = step(search, carry[0], args, mesh=mesh)
-        return state, carry[1].at[index].set(state.objectives)
+        return state, jax.lax.dynamic_update_index_in_dim(carry[1], state.objectives, index, 0)
 
     history = jnp.zeros((capacity, *state.objectives.shape), state.objectives.dtype)
-    return jax.lax.fori_loop(jnp.int32(0), steps, generation, (state, history))
+    return jax.lax.fori_loop(np.uint32(0), steps, generation, (state, history))
 
 
 def run(
@@ -273,7 +272,7 @@ def run(
         histories, lengths = [], chunks[first : first + _JOINED_AT_ONCE]
         for steps in lengths:
             state, history = _advance(
-                search, state, args, mesh, np.array(steps, np.int32), capacity
+                search, state, args, mesh, np.array(steps, np.uint32), capacity
             )
             histories.append(history)
             if progress is not None:

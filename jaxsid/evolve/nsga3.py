@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
@@ -21,6 +21,8 @@ from jaxsid.evolve.variation import Bounds, Variation
 
 # In the search for an axis's extreme row, what lies off the axis counts this many times.
 _OFF_AXIS = 300.0
+# Lying behind the front counts for this much of lying beside the line.
+_LAG = 0.1
 
 
 def reference_directions(
@@ -49,7 +51,8 @@ def reference_directions(
 class Niching(eqx.Module):
     """A `diversity` that serves the emptiest niches first, each with its row nearest the line.
 
-    Each row belongs to the direction nearest to it, once the objectives are normalised.
+    Each row belongs to the direction nearest to it, once the objectives are normalised. Of rows
+    about as near to the line, that with the least sum of objectives goes first.
     """
 
     directions: Float[ArrayLike, "directions obj"]
@@ -73,15 +76,23 @@ class Niching(eqx.Module):
         limits.check_size(f"niching {len(finite):,} rows", len(finite), len(rays), itemsize=4)
         rays /= jnp.linalg.norm(rays, axis=1, keepdims=True)
         points, extremes = _normalised(objectives, finite & (rank == rank.min()), finite)
-        niche = jnp.matmul(points, rays.T, precision="highest").argmax(axis=1)
+        niche = _argmax(jnp.matmul(rays, points.T, precision="highest"))
         along = (points * rays[niche]).sum(axis=1, keepdims=True)
-        distance = jnp.nan_to_num(
-            jnp.linalg.norm(points - along * rays[niche], axis=1), nan=jnp.inf
-        )
+        distance = jnp.linalg.norm(points - along * rays[niche], axis=1)
+        distance += _LAG * points.sum(axis=1)
         # An extreme row leads its niche, lest the next generation be normalised by a worse one.
-        distance = distance.at[extremes].set(0)
-        ahead = arrays.places(niche, rank, distance) - arrays.span_of_equals(niche)[0]
+        is_extreme = (jax.lax.iota(jnp.uint32, len(rank))[None] == extremes[:, None]).any(axis=0)
+        distance = jnp.where(is_extreme, 0, jnp.where(jnp.isnan(distance), jnp.inf, distance))
+        distance = arrays.stored(distance)
+        ahead = arrays.places_within(niche, rank, distance)
         return 1 / (1 + distance) - ahead.astype(distance.dtype)
+
+
+def _argmax(values: Float[Array, "rows columns"]) -> UInt32[Array, " columns"]:
+    """The last row that holds each column's maximum. XLA's own is not vectorised on a CPU."""
+    index = jax.lax.broadcasted_iota(jnp.float32, values.shape, 0)
+    is_top = values == values.max(axis=0, keepdims=True)
+    return jnp.where(is_top, index, 0).max(axis=0).astype(jnp.uint32)
 
 
 def _normalised(objectives: Array, best: Bool[Array, " pop"], finite: Array) -> tuple[Array, Array]:
@@ -90,13 +101,13 @@ def _normalised(objectives: Array, best: Bool[Array, " pop"], finite: Array) -> 
     An axis's unit is where the plane through the extreme rows meets it. Where they span no such
     plane, it is the extent of the `best` rows.
     """
-    best, on_axis = best[:, None], jnp.eye(objectives.shape[1], dtype=bool)
+    best, on_axis = best[:, None], np.eye(objectives.shape[1], dtype=bool)
     ideal = objectives.min(axis=0, where=best, initial=jnp.inf, keepdims=True)
     points = jnp.where(finite[:, None], objectives - ideal, 0)
     usual = points.mean(axis=0, where=best, keepdims=True)
     points /= jnp.where(usual > 0, usual, 1)
     reach = jnp.where(on_axis[None], points[:, None], _OFF_AXIS * points[:, None]).max(axis=2)
-    extremes = jnp.where(best, reach, jnp.inf).argmin(axis=0)
+    extremes = jax.lax.argmin(jnp.where(best, reach, jnp.inf), 0, jnp.uint32)
     intercepts, extent = 1 / _plane(points[extremes]), points.max(axis=0, where=best, initial=0)
     unit = jnp.where((intercepts > 0).all(), jnp.minimum(intercepts, extent), extent)
     return points / jnp.where(unit > 0, unit, 1)[None], extremes
@@ -105,12 +116,13 @@ def _normalised(objectives: Array, best: Bool[Array, " pop"], finite: Array) -> 
 def _plane(points: Float[Array, "obj obj"]) -> Float[Array, " obj"]:
     """The solution of `points @ x = 1`, by Gauss-Jordan: batched LAPACK calls can deadlock."""
 
-    def eliminate(index: Array, table: Array) -> Array:
-        row = table[index][None] / table[index, index]
-        return (table - table[:, index, None] * row).at[index].set(row[0])
+    def eliminate(_: Array, table: Array) -> Array:
+        row = table[:1] / table[0, 0]
+        # The next pivot moves to the corner, so that no index varies.
+        return jnp.roll(jnp.concatenate([table[1:] - table[1:, :1] * row, row]), -1, axis=1)
 
     table = jnp.pad(points, ((0, 0), (0, 1)), constant_values=1)
-    return jax.lax.fori_loop(0, len(points), eliminate, table)[:, -1]
+    return jax.lax.fori_loop(0, len(points), eliminate, table)[:, 0]
 
 
 def _at_random(key: PRNGKeyArray, rank: Array, crowding: Array, count: int) -> Int[Array, " count"]:
@@ -131,7 +143,8 @@ def NSGA3(
     Give the population about as many rows as there are `directions`. Every child is crossed, and
     closer to its parents than in NSGA-II, since parents from far-apart niches mix badly.
     """
-    defaults = {"select": _at_random, "vary": Variation(crossover_rate=1.0, crossover_eta=30.0)}
+    vary = Variation(crossover_rate=1.0, crossover_eta=30.0, exchange_rate=0.25)
+    defaults = {"select": _at_random, "vary": vary}
     return NSGA2(
         evaluate, bounds, diversity=Niching(jnp.asarray(directions)), **defaults | settings
     )

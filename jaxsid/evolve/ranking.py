@@ -52,30 +52,39 @@ def checked(
     return objectives, violation, finite & jnp.isfinite(violation)
 
 
-def _dominators(objectives: Array, violation: Array | None, finite: Array) -> UInt32[Array, "w n"]:
-    """The domination matrix at a bit per pair: column j packs the rows that dominate row j."""
+def _dominators(
+    objectives: Array, violation: Array | None, finite: Array, copies: bool = True
+) -> UInt32[Array, "words pop"]:
+    """The domination matrix at a bit per pair: column j packs the rows that dominate row j.
+
+    If no two rows are `copies`, any other row that is no worse is better, which halves the work.
+    """
     size = len(objectives)
     limits.check_size(f"comparing all pairs of {size:,} rows", size, size // 8, itemsize=1)
     # NaN loses every comparison, which takes failed rows out without a mask per pair.
-    columns = [jnp.where(finite, column, jnp.nan) for column in objectives.T]
+    columns = jnp.where(finite[None], objectives.T, jnp.nan)
     if violation is not None:
         violation = jnp.where(finite, violation, jnp.nan)
 
-    def word(rows: Int[Array, " 32"]) -> UInt32[Array, " n"]:
-        def rival(values: Array) -> Array:
-            return values.at[rows].get(mode="fill", fill_value=jnp.nan)[:, None]
-
-        no_worse = functools.reduce(jnp.logical_and, [rival(c) <= c[None] for c in columns])
-        better = functools.reduce(jnp.logical_or, [rival(c) < c[None] for c in columns])
-        wins = no_worse & better
-        if violation is not None:
-            wins = (wins & (rival(violation) == 0)) | (rival(violation) < violation[None])
+    def word(rivals: tuple[Float[Array, "obj 32"], Array | None]) -> UInt32[Array, " n"]:
+        pairs = [(own[:, None], every[None]) for own, every in zip(rivals[0], columns, strict=True)]
+        wins = functools.reduce(jax.lax.bitwise_and, [jax.lax.le(*pair) for pair in pairs])
+        if copies:
+            wins &= functools.reduce(jax.lax.bitwise_or, [jax.lax.lt(*pair) for pair in pairs])
+        if violation is not None and rivals[1] is not None:
+            own = rivals[1][:, None]
+            wins = (wins & (own == 0)) | (own < violation[None])
         return arrays.join_bits(wins, axis=0)
 
-    width = arrays.word_count(size)
-    rows = jnp.arange(arrays.WORD * width, dtype=jnp.int32).reshape(arrays.WORD, width).T
-    block = max(1, _BLOCK_PAIRS // (arrays.WORD * size))
-    return jax.vmap(word)(rows) if width <= block else jax.lax.map(word, rows, batch_size=block)
+    def by_word(values: Array) -> Array:
+        return jnp.moveaxis(arrays.in_words(values, padding=jnp.nan), -1, 0)
+
+    rivals = jax.tree.map(by_word, (columns, violation))
+    width, block = arrays.word_count(size), max(1, _BLOCK_PAIRS // (arrays.WORD * size))
+    packed = (
+        jax.lax.map(word, rivals, batch_size=block) if width > block else jax.vmap(word)(rivals)
+    )
+    return packed if copies else packed & ~arrays.packed_identity(size)
 
 
 @jax.jit
@@ -106,13 +115,20 @@ def front_rank(
     the next number.
     """
     objectives, violation, finite = checked(objectives, violation)
-    size = len(finite)
+    return front_numbers(objectives, violation, finite, len(finite) if enough is None else enough)
+
+
+def front_numbers(
+    objectives: Array, violation: Array | None, finite: Array, enough: int, copies: bool = True
+) -> Int[Array, " pop"]:
+    """`front_rank` of `checked` rows, among which there may be `copies`."""
+    size, peeled = len(finite), functools.partial(_peeled, copies=copies)
     feasible = finite if violation is None else finite & (violation == 0)
-    arguments = objectives, feasible, jnp.asarray(size if enough is None else enough, jnp.int32)
+    arguments = objectives, feasible, jnp.asarray(enough, jnp.int32)
     if objectives.shape[1] == 2 and size > _FEWEST_TO_SWEEP:
-        rank = jax.lax.platform_dependent(*arguments, cpu=_swept, default=_peeled)
+        rank = jax.lax.platform_dependent(*arguments, cpu=_swept, default=peeled)
     else:
-        rank = _peeled(*arguments)
+        rank = peeled(*arguments)
     if violation is not None:
         # Each level of violation is a front of its own: counting them spares a pass for each.
         level = jnp.where(finite, violation, 0)
@@ -123,20 +139,17 @@ def front_rank(
     return jnp.where(finite, rank, size + 1)
 
 
-def _peeled(objectives: Array, feasible: Array, enough: Array) -> Int[Array, " pop"]:
+def _peeled(objectives: Array, feasible: Array, enough: Array, copies: bool) -> Int[Array, " pop"]:
     """Front after front, from all pairs. A row that is not feasible gets 0."""
-    dominators = _dominators(objectives, None, feasible)
-
-    def unfinished(carry: tuple[Array, Array]) -> Array:
-        left, _ = carry
-        return left.any() & ((feasible & ~left).sum(dtype=jnp.int32) < enough)
+    dominators, everyone = _dominators(objectives, None, feasible, copies), arrays.pack(feasible)
+    most_left = jnp.maximum(arrays.count_bits(everyone) - enough, 0)
 
     def peel(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        left, rank = carry
-        left = jnp.bitwise_or.reduce(dominators & arrays.pack(left)[:, None], axis=0) != 0
-        return left, rank + left.astype(jnp.int32)
+        left = jnp.bitwise_or.reduce(dominators & carry[0][:, None], axis=0) != 0
+        return arrays.pack(left), carry[1] + left.astype(jnp.int32)
 
-    return jax.lax.while_loop(unfinished, peel, (feasible, feasible.astype(jnp.int32)))[1]
+    start = everyone, feasible.astype(jnp.int32)
+    return jax.lax.while_loop(lambda each: arrays.count_bits(each[0]) > most_left, peel, start)[1]
 
 
 def _swept(objectives: Array, feasible: Array, enough: Array) -> Int[Array, " pop"]:

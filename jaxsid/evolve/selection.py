@@ -10,7 +10,14 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError
 from jaxsid.evolve import arrays, draws
-from jaxsid.evolve.ranking import Objectives, Violation, checked, distinct, front_rank
+from jaxsid.evolve.ranking import (
+    Objectives,
+    Violation,
+    checked,
+    distinct,
+    front_numbers,
+    front_rank,
+)
 
 Ranking = Callable[[Array, Array | None], Array]
 Diversity = Callable[[Array, Array], Array]
@@ -18,6 +25,8 @@ Diversity = Callable[[Array, Array], Array]
 # Behind any rank that a ranking gives. Copies rank just ahead of it.
 _FAILED = 2**30
 _DOUBTFUL_BITS = 3
+# In ranges of the first front, a distance whose square and its inverse fit in float32.
+_FAR, _MOST_SPACED = 1e9, 1024
 
 
 @jax.jit
@@ -47,7 +56,43 @@ def crowding_distance(
         )
         return jnp.where(extent > 0, gap, 0)
 
-    return jax.lax.map(along, columns).sum(axis=0)
+    return jax.vmap(along)(columns).sum(axis=0)
+
+
+@jax.jit
+def spacing(objectives: Objectives, rank: Int[Array, " pop"]) -> Float[Array, " pop"]:
+    """The city-block distance to the nearest row that has a better rank or is less crowded.
+
+    Of two close rows only one scores low, where crowding distance drops both and leaves a gap.
+    Being worse than a neighbour counts for `1 / (objectives - 1)` of being better, so a row gains
+    little by lying far behind the front. The best row in each objective is infinite, and a failed
+    row gets 0. Past 1,024 rows this is `crowding_distance`, which does not compare all pairs.
+    """
+    objectives, _, finite = checked(objectives)
+    size, count = objectives.shape
+    if size > _MOST_SPACED:
+        return crowding_distance(objectives, rank)
+    best = (finite & (rank == rank.min()))[None]
+    columns = objectives.T / 2
+    leading = jnp.where(best, columns, jnp.inf)
+    least = leading.min(axis=1, keepdims=True)
+    extent = jnp.where(best, columns, -jnp.inf).max(axis=1, keepdims=True) - least
+    points = jnp.clip((columns - least) / jnp.where(extent > 0, extent, 1), -_FAR, _FAR)
+    points = arrays.stored(jnp.where(finite[None], points, _FAR).astype(jnp.float32))
+    index = jax.lax.iota(jnp.int32, size)
+    ends = jax.lax.argmin(leading, 1, jnp.int32)[:, None]
+    is_end = ((index[None] == ends) & (extent > 0)).any(axis=0)
+
+    # Entry [j, i] is row i's distance from row j.
+    lag = max(1 - 2 / count, 0) * points.sum(axis=0)
+    gaps = sum(abs(arrays.pairs(jax.lax.sub, column)) for column in points)
+    gaps += arrays.pairs(jax.lax.sub, lag)
+    rivals = arrays.pairs(jax.lax.le, rank) & arrays.pairs(jax.lax.ne, index)
+    nearness = jnp.where(rivals, 1 / (gaps * gaps + _FAR**-2), 0)
+    crowd = jnp.where(is_end, 0, nearness.sum(axis=0))
+    ahead = arrays.pairs(jax.lax.lt, rank) | arrays.pairs(jax.lax.lt, crowd)
+    distance = jax.lax.rsqrt(jnp.where(ahead, nearness, 0).max(axis=0) + _FAR**-2)
+    return jnp.where(is_end, jnp.inf, jnp.where(finite, distance, 0))
 
 
 def tournament(
@@ -56,10 +101,10 @@ def tournament(
     """Winners of `count` contests between two random rows: lower rank, then larger crowding."""
     limits.check_size(f"a tournament of {count:,} contests", count, itemsize=16)
     rank, crowding = jnp.asarray(rank), jnp.asarray(crowding)
-    a, b = draws.integers(key, (2, count), len(rank))
-    a, b = a.astype(jnp.uint32), b.astype(jnp.uint32)
-    a_wins = jnp.where(rank[a] == rank[b], crowding[a] >= crowding[b], rank[a] < rank[b])
-    return jnp.where(a_wins, a, b).astype(jnp.int32)
+    rows = draws.integers(key, (2, count), len(rank))
+    rank, crowding = arrays.take((rank, crowding), rows)
+    first_wins = jnp.where(rank[0] == rank[1], crowding[0] >= crowding[1], rank[0] < rank[1])
+    return jnp.where(first_wins, rows[0], rows[1])
 
 
 @eqx.filter_jit
@@ -83,7 +128,7 @@ def survivors(
     ranked = distinct(objectives, violation, finite)
     objectives = jnp.where(ranked[:, None], objectives, jnp.nan)
     if rank is front_rank:
-        ranks = front_rank(objectives, violation, enough=count)
+        ranks = front_numbers(objectives, violation, ranked, count, copies=False)
     else:
         ranks = rank(objectives, violation)
         if not jnp.issubdtype(ranks.dtype, jnp.integer) or ranks.shape != finite.shape:

@@ -14,14 +14,16 @@ from jaxsid.evolve import arrays, draws, operators
 Bounds = tuple[PyTree, PyTree]
 
 _REAL_MUTATIONS = 0.75
+# The share of its floats that an exchanging child takes from its father.
+_EXCHANGED = 0.25
 
 
-def spread_bounds(bounds: Bounds | None, genomes: PyTree) -> Bounds:
+def spread_bounds(bounds: Bounds | None, genomes: PyTree, xp: Any = jnp) -> Bounds:
     """Lower and upper bounds as two pytrees like `genomes`, with a value for every gene."""
 
     def fill(bound: Any, leaf: Array) -> Array:
         dtype = leaf.dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else jnp.float32
-        return jnp.broadcast_to(jnp.asarray(bound, dtype), leaf.shape[1:])
+        return xp.broadcast_to(xp.asarray(bound, dtype), leaf.shape[1:])
 
     def spread(side: PyTree) -> PyTree:
         if eqx.is_array_like(side):
@@ -52,18 +54,22 @@ class Variation(eqx.Module):
     """The standard operators, chosen for each leaf of a genome by its dtype.
 
     Booleans get uniform crossover and bit flips, floats SBX and polynomial mutation, and integers
-    uniform crossover and a polynomial mutation of at least one unit. `crossover_rate` is per child.
-    `mutation_rate` is per gene. By default it is one over the number of genes, and a little less
-    for floats, since late in a search most of their mutations spoil the child.
+    uniform crossover and a polynomial mutation of at least one unit. SBX shifts every gene that it
+    crosses off any narrow optimum, so a share `exchange_rate` of the crossed children take some of
+    the father's floats as they are.
+
+    `crossover_rate` is per child. `mutation_rate` is per gene. By default it is one over the number
+    of genes, and a little less for floats, since late in a search most mutations spoil the child.
     """
 
     crossover_rate: float | Array = 0.9
     mutation_rate: float | Array | None = None
-    crossover_eta: float | Array = 15.0
+    crossover_eta: float | Array = 2.0
     mutation_eta: float | Array = 20.0
+    exchange_rate: float | Array = 0.5
 
     def __check_init__(self) -> None:
-        for name in ("crossover_rate", "mutation_rate"):
+        for name in ("crossover_rate", "mutation_rate", "exchange_rate"):
             rate = getattr(self, name)
             if isinstance(rate, int | float) and not 0 <= rate <= 1:
                 raise InputError(f"{name} is a probability, so it cannot be {rate}")
@@ -75,28 +81,31 @@ class Variation(eqx.Module):
         genes = sum(math.prod(leaf.shape[1:]) for leaf in leaves)
         rate = 1 / max(genes, 2) if self.mutation_rate is None else self.mutation_rate
         real_rate = _REAL_MUTATIONS * rate if self.mutation_rate is None else rate
-        crossed = draws.chance(key, (len(leaves[0]),), self.crossover_rate)
+        crossing = jnp.asarray(self.crossover_rate, jnp.float32)
+        lots = draws.uniform(key, (len(leaves[0]),), jnp.float32)
 
         def child(key: Array, mother: Array, father: Array, lower: Array, upper: Array) -> Array:
-            parts = mother, father, lower[None], upper[None], crossed.reshape(-1, *[1] * lower.ndim)
+            parts = mother, father, lower[None], upper[None], lots.reshape(-1, *[1] * lower.ndim)
             if mother.dtype == bool:
                 return varied(key, *parts)
             # A CPU vectorises one long row of genes, but not rows of a few dozen that it gathers
             # as it goes. Only a branch keeps XLA from fusing the reshaping back in.
             flat = [jnp.broadcast_to(part, mother.shape).ravel() for part in parts]
-            always = draws.chance(key, (), 1.0)
-            row = jax.lax.cond(always, lambda: varied(key, *flat), lambda: flat[0])
+            row = jax.lax.cond(lots[0] > 0, lambda: varied(key, *flat), lambda: flat[0])
             return row.reshape(mother.shape)
 
         def varied(key: Array, *genes: Array) -> Array:
-            mother, father, lower, upper, crossed = genes
+            mother, father, lower, upper, lot = genes
             cross, mutate = draws.split(key, 2)
             is_real = jnp.issubdtype(mother.dtype, jnp.floating)
             if is_real:
-                mixed = operators.sbx(cross, mother, father, lower, upper, self.crossover_eta)
+                blended = operators.sbx(cross, mother, father, lower, upper, self.crossover_eta)
+                taken = draws.chance(cross, mother.shape, _EXCHANGED, stream=1)
+                exchanged = jnp.where(taken, father, mother)
+                mixed = jnp.where(lot < self.exchange_rate * crossing, exchanged, blended)
             else:
                 mixed = operators.uniform_crossover(cross, mother, father)
-            mixed = jnp.where(crossed, mixed, mother)
+            mixed = jnp.where(lot < crossing, mixed, mother)
             if mother.dtype == bool:
                 return operators.bit_flip(mutate, mixed, rate)
             real = mixed.astype(lower.dtype)

@@ -76,6 +76,15 @@ def test_sbx_and_polynomial_mutation_follow_their_laws():
     assert law.pvalue > 1e-3
 
 
+def test_crossed_children_either_exchange_floats_or_blend_them():
+    vary = evolve.Variation(crossover_rate=0.8, mutation_rate=0.0, exchange_rate=0.25)
+    zeros, bounds = np.zeros((4000, 40), np.float32), (np.full(40, -9.0), np.full(40, 9.0))
+    children = np.array(jax.jit(vary.__call__)(KEY, zeros, zeros + 1, bounds))
+    whole, crossed = np.isin(children, [0, 1]).all(axis=1), children.any(axis=1)
+    shares = crossed.mean(), whole[crossed].mean(), children[whole & crossed].mean()
+    np.testing.assert_allclose(shares, [0.8, 0.25, 0.25], atol=0.025)
+
+
 def test_undx_spreads_along_and_across_the_parents_and_ignores_padding():
     cross = jax.jit(jax.vmap(evolve.undx, in_axes=(0, None, None, None, None)))
     parents = np.array([[0, 0, 0, 9], [2, 0, 0, np.nan], [5, 3, 0, -9]], np.float32)

@@ -28,7 +28,7 @@ def test_the_benchmarks_problems_are_pymoos():
         *(Case("dtlz", n, 5, "II") for n in (1, 4)),
     ]:
         x = np.random.default_rng(0).uniform(*case.problem.bounds())
-        ours = zdt(case.number, x) if case.family == "zdt" else dtlz(case.number, 5, x)
+        ours = jax.jit(case.evaluate)(None, x, None)
         np.testing.assert_allclose(ours, case.problem.evaluate(x), rtol=1e-3, atol=1e-6)
 
 
@@ -46,11 +46,11 @@ def test_zdt6_converges_to_its_bound_for_every_key_of_a_vmap(precision):
     assert len(set(distances)) == 3 and max(distances) < 0.006
 
 
-def test_rounding_does_not_drive_five_objectives_from_their_front(precision):
+def test_nsga2_reaches_the_front_of_five_objectives(precision):
     start = evolve.init(KEY, np.random.default_rng(0).random((100, 14)))
     state, _ = evolve.run(evolve.NSGA2(lambda key, x, args: dtlz(2, 5, x), (0, 1)), start, 200)
     # The front is the unit sphere. The first population lies at 1.83, and pymoo ends below 1.7.
-    assert np.linalg.norm(state.objectives, axis=1).mean() < 1.7
+    assert np.linalg.norm(state.objectives, axis=1).mean() < 1.1
 
 
 def test_nsga3_finds_each_direction_whatever_the_objectives_units(precision):

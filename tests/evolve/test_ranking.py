@@ -88,6 +88,36 @@ def test_crowding_by_hand():
             np.testing.assert_allclose(evolve.crowding_distance(rows.astype(float)), values, 1e-9)
 
 
+def spacing_by_loops(objectives, rank):
+    first = objectives[rank == 1]
+    points, rows = (objectives - first.min(axis=0)) / np.ptp(first, axis=0), range(len(rank))
+    worse = 1 / (points.shape[1] - 1)
+
+    def gap(i, j):
+        leads = points[j] - points[i]
+        return 2 / (1 + worse) * np.where(leads > 0, leads, -worse * leads).sum()
+
+    rivals = [[j for j in rows if j != i and rank[j] <= rank[i]] for i in rows]
+    ends = np.where(rank[:, None] == 1, objectives, INF).argmin(axis=0)
+    crowd = [sum(gap(i, j) ** -2 for j in rivals[i]) * (i not in ends) for i in rows]
+    ahead = [[j for j in rivals[i] if rank[j] < rank[i] or crowd[j] < crowd[i]] for i in rows]
+    return [min((gap(i, j) for j in ahead[i]), default=INF) for i in rows]
+
+
+def test_spacing_matches_loops_whatever_the_units_and_gives_failed_rows_nothing():
+    objectives = np.random.default_rng(0).random((35, 3)) * [1e-20, 1, 1e30]
+    objectives[-1, 0] = NAN
+    rank = np.array(evolve.front_rank(objectives))
+    expected = [*spacing_by_loops(objectives[:-1], rank[:-1]), 0]
+    np.testing.assert_allclose(evolve.spacing(objectives, rank), expected, rtol=1e-4)
+
+
+def test_only_one_of_two_close_rows_has_little_spacing():
+    line = np.array([0, 0.3, 0.49, 0.5, 0.7, 1, 0.2, 0.8])
+    points, rank = np.c_[line, 1 - line], np.ones(8, int)
+    assert (np.array(evolve.spacing(points, rank))[2:4] < 0.1).sum() == 1
+
+
 def test_copies_go_behind_distinct_rows_and_failures_behind_copies():
     objectives = np.array([(NAN, 0), *[(0, 9)] * 4, (5, 5), (9, 0), (9, 9)], np.float32)
     best, _, crowding = evolve.survivors(objectives, 8)

@@ -148,6 +148,7 @@ class Evolution:
             rank=search.rank,
             spares=search.spares,
             batched=True,
+            diversity=evolve.crowding_distance,
         )
         with working_precision(key, problem, args):
             self._args = jax.tree.map(_on_device, cast((problem, args)))
