@@ -19,6 +19,8 @@ from jax.core import Tracer, eval_context
 from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Bool
 
+from jaxsid.core import trace_cache
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -118,15 +120,21 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
         args, kwargs = _put_together(layout, arrays)
         return function(*args, **kwargs)  # pyright: ignore[reportCallIssue]
 
-    rebuilt.__name__, rebuilt.__module__ = function.__name__, function.__module__
-    compiled = jax.jit(rebuilt, static_argnums=0)
+    def stored(layout: Any, arrays: list[Any]) -> T:
+        return trace_cache.traced_once(rebuilt, layout, arrays)
+
+    for each in (rebuilt, stored):
+        each.__name__, each.__module__ = function.__name__, function.__module__
+    plain, cached = (jax.jit(each, static_argnums=0) for each in (rebuilt, stored))
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         with working_precision(args, kwargs):
             layout, arrays = _taken_apart((args, kwargs))
             # Uncompiled, the function would meet NumPy arrays where it expects JAX's.
-            return compiled(layout, jax.device_put(arrays) if jit_disabled() else arrays)
+            if jit_disabled():
+                return plain(layout, jax.device_put(arrays))
+            return (cached if at_top_level() and trace_cache.is_on() else plain)(layout, arrays)
 
     return call
 
