@@ -20,6 +20,7 @@ from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Bool
 
 from jaxsid.core import trace_cache
+from jaxsid.core.errors import InputError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -220,5 +221,7 @@ def host_generator(key: Any) -> np.random.Generator:
     """A NumPy generator seeded by a key or a seed, for draws too small to be worth compiling."""
     if isinstance(key, int | np.integer):
         return np.random.default_rng([0, int(key) % 2**32])
+    if not eqx.is_array(key):
+        raise InputError(f"the key is a whole number or a JAX key, not {key!r}")
     with jax.ensure_compile_time_eval():
         return np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
