@@ -55,6 +55,8 @@ def _check_ensemble(ensemble: Ensemble) -> None:
     _expect(_names(ensemble) == _names(ensemble.members[0]), "the members' channels")
     shape = len(ensemble.members), len(ensemble.outputs)
     _expect(_is_array(ensemble.weights, "f", *shape), "the ensemble's weights")
+    leash = ensemble.leash
+    _expect(leash is None or _is_array(leash, "f", shape[1]), "the ensemble's leash")
 
 
 def _check_members(members: Any, kind: Any) -> None:

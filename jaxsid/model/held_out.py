@@ -10,9 +10,9 @@ from jaxtyping import Float
 
 from jaxsid.core.errors import InputError
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.ensemble import as_model, weighted_members
-from jaxsid.model.prediction import Stretch, resolve_warmup, stretches_of
-from jaxsid.model.rollout import Horizon, run_blocks
+from jaxsid.model.ensemble import as_model, leashed, weighted_members
+from jaxsid.model.prediction import Stretch, member_blocks, resolve_warmup, stretches_of
+from jaxsid.model.rollout import Horizon
 from jaxsid.records.data import Data, Record, with_channels
 
 LEVELS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99, 0.999)
@@ -99,11 +99,8 @@ def blocks_with_spread(
     model: AbstractModel, record: Record, stretch: Stretch, horizon: Horizon, every: bool = False
 ) -> Iterator[Float[np.ndarray, "2 rows horizons outputs"]]:
     """By block: the predictions, and the spread of the members' predictions."""
-    u, y = (signal[stretch.first : stretch.end] for signal in record)
-    warmup = stretch.begin - stretch.first
-    runs = [run_blocks(m, u, y, warmup, horizon, every) for m, _ in weighted_members(model)]
-    for blocks in zip(*runs, strict=True):
-        yield mean_and_spread(model, np.array(blocks, float))
+    for predictions in member_blocks(model, record, stretch, horizon, every):
+        yield mean_and_spread(model, np.asarray(predictions, float))
 
 
 @np.errstate(all="ignore")
@@ -112,6 +109,7 @@ def mean_and_spread(
 ) -> Float[np.ndarray, "2 *rows outputs"]:
     """The members' weighted mean, and their weighted standard deviation."""
     weights = np.array([weight for _, weight in weighted_members(model)])
+    predictions = leashed(predictions, weights, getattr(model, "leash", None))
     shares = abs(weights) / np.maximum(abs(weights).sum(axis=0), np.finfo(float).tiny)
     over_members = functools.partial(np.einsum, "mo,m...o->...o")
     variance = over_members(shares, (predictions - over_members(shares, predictions)) ** 2)

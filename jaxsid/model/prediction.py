@@ -1,7 +1,7 @@
 """Predictions for whole records, and simulation from a given history."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from jaxsid.core import limits
 from jaxsid.core.errors import DivergenceWarning, InputError
 from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.model.base import AbstractModel, signal_table
-from jaxsid.model.ensemble import as_model, weighted_members
+from jaxsid.model.ensemble import as_model, combined, weighted_members
 from jaxsid.model.rollout import Horizon, check_horizon, run_blocks
 from jaxsid.records.data import Data, Record, with_channels
 from jaxsid.records.times import as_times
@@ -193,19 +193,19 @@ def warn_of_divergence(runs: Sequence[Run]) -> None:
         warnings.warn(f"the run {where}", DivergenceWarning, stacklevel=3)
 
 
-def _run_stretch(model: AbstractModel, record: Record, stretch: Stretch, horizon: Horizon) -> Any:
+def member_blocks(
+    model: AbstractModel, record: Record, stretch: Stretch, horizon: Horizon, every: bool = False
+) -> Iterator[Float[Any, "members rows horizons outputs"]]:
     """Members feed back their own outputs, so they run apart and share compiled programs."""
     u, y = (signal[stretch.first : stretch.end] for signal in record)
-    total: Any = 0
-    for member, weight in weighted_members(model):
-        blocks = list(run_blocks(member, u, y, stretch.begin - stretch.first, horizon))
-        xp = array_module(blocks, weight)
-        predicted = xp.concatenate(blocks)[:, 0]
-        if member is model:
-            return predicted
-        with np.errstate(invalid="ignore", over="ignore"):
-            total = total + predicted * (weight if xp is np else cast(weight))[None, :]
-    return total
+    warmup = stretch.begin - stretch.first
+    runs = [run_blocks(m, u, y, warmup, horizon, every) for m, _ in weighted_members(model)]
+    return (array_module(blocks).stack(blocks) for blocks in zip(*runs, strict=True))
+
+
+def _run_stretch(model: AbstractModel, record: Record, stretch: Stretch, horizon: Horizon) -> Any:
+    blocks = [combined(model, each) for each in member_blocks(model, record, stretch, horizon)]
+    return array_module(blocks).concatenate(blocks)[:, 0]
 
 
 def _with_time_steps(

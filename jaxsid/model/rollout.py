@@ -28,8 +28,6 @@ Horizon = int | Literal["free"]
 
 # Records run in blocks of two sizes, so that all lengths share two programs.
 _SHORT_BLOCK, _LONG_BLOCK = 1024, 16384
-# NumPy's temporaries for this many rows stay in cache.
-_HOST_BLOCK = 8192
 
 
 def check_horizon(horizon: Any) -> Horizon:
@@ -125,7 +123,10 @@ def run_blocks(
     horizon: Horizon,
     every: bool = False,
 ) -> Iterator[Float[Any, "rows horizons outputs"]]:
-    """Predictions for the rows after `warmup` of a stretch with no missing input, by block."""
+    """Predictions for the rows after `warmup` of a stretch with no missing input.
+
+    The blocks' lengths do not depend on the model.
+    """
     count = len(y) - warmup
     if u.shape[1] > len(model.scaling.u_scale):
         model = model.with_time_step()
@@ -135,12 +136,12 @@ def run_blocks(
     xp = array_module(u, y)
     stateless = model.cell.hidden_size == 0 and model.disturbance is None and xp is np
     independent = stateless and horizon == 1 and not np.isnan(y).any()
+    size = count if unpadded else _LONG_BLOCK if count > _LONG_BLOCK // 2 else _SHORT_BLOCK
     if independent and not unpadded and _suits_host(model):
-        for first in range(warmup, len(y), _HOST_BLOCK):
-            rows = slice(first - model.reach, first + _HOST_BLOCK)
+        for first in range(warmup, len(y), size):
+            rows = slice(first - model.reach, first + size)
             yield _one_step_on_host(model, u[rows], y[rows])
         return
-    size = count if unpadded else _LONG_BLOCK if count > _LONG_BLOCK // 2 else _SHORT_BLOCK
     numerics = model.numerics()
     native = not unpadded and horizon in (1, "free") and runs_natively(numerics)
 

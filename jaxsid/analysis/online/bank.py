@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 from jaxsid.analysis.online.kalman import Estimate, Kalman
 from jaxsid.core.precision import array_module, cast, kernel, real_dtype, working_precision
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.ensemble import weighted_members
+from jaxsid.model.ensemble import combined, weighted_members
 from jaxsid.model.loops import is_native, scan
 
 
@@ -74,7 +74,7 @@ class Bank:
         pairs = zip(self.members, parts.estimates, strict=True)
         estimates, means, variances = zip(*(m.step(own, u, y) for m, own in pairs), strict=True)
         weights = jnp.stack(cast([weight for _, weight in weighted_members(self.model)]))
-        predicted = (weights * jnp.stack(means)).sum(axis=0)
+        predicted = combined(self.model, jnp.stack(means))
         variance = (abs(weights) * jnp.stack(variances)).sum(axis=0) / abs(weights).sum(axis=0)
         return Parts(predicted, variance, (y - predicted) / jnp.sqrt(variance), u, estimates)
 
