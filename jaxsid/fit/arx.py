@@ -95,4 +95,6 @@ def _constant(_: None, data: Data, scope: Scope) -> Model:
 
 FAMILIES = (Family("arx", _structures, _start, fitted=True, linear=True, finish=_as_arx),)
 # Each output's mean, which every search must beat.
-CONSTANT = Family("constant", lambda scope: [None], _constant, fitted=True, linear=True)
+CONSTANT = Family(
+    "constant", lambda scope: [None], _constant, fitted=True, linear=True, built_in=True
+)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 
-_USUAL_ROWS, _MOST_WORK = 2000, 3.0
+_USUAL_ROWS, _MOST_WORK, _GROWTH = 1000, 6.0, 0.6
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,13 @@ class Rung:
 
 @dataclass(frozen=True)
 class Effort:
-    """`work` is shared among a `trial` on one fold and the `rungs`, in the units of `step_work`.
+    """`work` is shared among the `rungs`, in the units of `step_work`.
 
     A family offers `starts` random starts of a structure and, if `wide`, all of its structures.
     Of a family whose starts are already fitted, `shortlist` go on to training. Unless families are
     named, those that are `skipped` are left out.
     """
 
-    trial: Rung
     rungs: tuple[Rung, ...]
     work: float
     folds: int
@@ -53,14 +52,13 @@ class Effort:
 
     def work_for(self, rows: int) -> float:
         """Longer records can tell more models apart, up to a point."""
-        return self.work * float(np.clip(rows / _USUAL_ROWS, 1, _MOST_WORK**2)) ** 0.5
+        return self.work * float(np.clip((rows / _USUAL_ROWS) ** _GROWTH, 1, _MOST_WORK))
 
 
 EFFORTS = {
     "quick": Effort(
-        Rung(8, 5, 128, 3000),
         (Rung(10, 20, 128, 3000), Rung(12, 2, None, 3000), Rung(25, 0.2, None, 6000)),
-        work=2e6,
+        work=1.5e6,
         folds=3,
         starts=1,
         most_units=8,
@@ -72,15 +70,15 @@ EFFORTS = {
         skipped=("rbf", "mlp", "rmlp", "modal"),
     ),
     "normal": Effort(
-        Rung(12, 12, 128, 4000),
         (
             Rung(12, 25, 128, 4000),
             Rung(16, 5, 512, 4000),
             Rung(24, 1, None, 6000),
             Rung(36, 0.2, None, 10_000),
-            Rung(50, 0.03, None, 20_000),
+            Rung(40, 0.03, None, 20_000),
+            Rung(40, 0.004, None, 20_000),
         ),
-        work=13e6,
+        work=7.5e6,
         folds=4,
         starts=3,
         most_units=16,
@@ -89,9 +87,9 @@ EFFORTS = {
         refit_rows=100_000,
         wide=True,
         shortlist=5,
+        skipped=("rmlp",),
     ),
     "thorough": Effort(
-        Rung(25, 12, 128, 6000),
         (
             Rung(20, 30, 128, 6000),
             Rung(25, 8, 512, 6000),
@@ -101,7 +99,7 @@ EFFORTS = {
             Rung(150, 0.02, None, 30_000),
             Rung(200, 0.005, None, 60_000),
         ),
-        work=160e6,
+        work=60e6,
         folds=8,
         starts=12,
         most_units=32,

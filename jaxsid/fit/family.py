@@ -1,9 +1,8 @@
 """A family of models as a value. This is all that the search knows of any kind of cell."""
 
-import functools
 import importlib
 from collections.abc import Callable, Container, Hashable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ class Family:
       parameter to its start.
     - `warmup(scope)` is the history that its models want, if that may be more than the scope's.
     - `finish(model)` gives a chosen model the form in which users get it.
+    - `built_in` marks jaxsid's own, whose cells need no checking.
     """
 
     name: str
@@ -47,6 +47,7 @@ class Family:
     stiffness: Callable[[Any], Any] | None = None
     warmup: Callable[[Scope], int] = lambda scope: 0
     finish: Callable[[Model], Model] = Model.trimmed
+    built_in: bool = False
 
 
 def built_in(name: str, skipped: Container[str] = ()) -> list[Family]:
@@ -58,16 +59,8 @@ def built_in(name: str, skipped: Container[str] = ()) -> list[Family]:
         raise InputError(
             f"there is no family {name!r}; there are {', '.join([*FAMILIES, *GROUPS])}"
         )
-    return list(importlib.import_module(f"jaxsid.fit.{FAMILIES[name]}").FAMILIES)
-
-
-@functools.cache
-def _ours() -> frozenset[Family]:
-    return frozenset(built_in("all"))
-
-
-def is_built_in(family: Family) -> bool:
-    return family in _ours()
+    families = importlib.import_module(f"jaxsid.fit.{FAMILIES[name]}").FAMILIES
+    return [replace(family, built_in=True) for family in families]
 
 
 def of_starts(name: str, make: Model | Callable[[Data, int], Model]) -> Family:

@@ -88,6 +88,11 @@ class Candidate:
         return max(self.family.finish(fit.model).parameter_count for fit in fits)
 
     @functools.cached_property
+    def typical_errors(self) -> Float[np.ndarray, " outputs"]:
+        """The geometric mean over folds of the held-out RMSE."""
+        return geometric_mean([rmse(fit.errors) for fit in self.fits])
+
+    @functools.cached_property
     def scores(self) -> Float[np.ndarray, "folds outputs"]:
         """The one score that ranks models, a geometric mean of three RMSEs.
 
@@ -99,9 +104,9 @@ class Candidate:
         training = np.array([fit.training_rmse for fit in self.fits])
         share = 1 / len(self.fits) if self.fits[1:] else sum(b - a for a, b in rules.HELD_OUT)
         on_all = np.hypot(share**0.5 * held_out, (1 - share) ** 0.5 * training)
-        return np.cbrt(geometric_mean(held_out)) * np.cbrt(on_all) * np.cbrt(training)
+        return np.cbrt(self.typical_errors) * np.cbrt(on_all) * np.cbrt(training)
 
-    @property
+    @functools.cached_property
     def score(self) -> float:
         return float(geometric_mean(self.scores.ravel()))
 

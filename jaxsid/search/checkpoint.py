@@ -19,7 +19,7 @@ from jaxsid.records.data import Data
 from jaxsid.search.candidates import Candidate
 
 # Raise it with any change to the training, so that no search mixes the two.
-_SEARCH_VERSION = 4
+_SEARCH_VERSION = 5
 
 
 class Checkpoint:

@@ -46,14 +46,35 @@ def beats(rival: Errors, errors: Errors, needed: float) -> bool:
     return any(evidence(rival[:, i], errors[:, i]) > needed for i in better)
 
 
-def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candidate | None:
+@np.errstate(all="ignore")
+def outclasses(rival: Errors, errors: Errors) -> bool:
+    """Whether the rival's error is far lower, block after block, as no drift can make it.
+
+    What a model lacks may be as slow as a drift, and is then filtered out of the `evidence`.
+    """
+    rows = np.flatnonzero(~np.isnan(rival + errors).all(axis=1))
+    if len(rows) < rules.BLOCKS or not overall(rival) < rules.DECISIVE * overall(errors):
+        return False
+    blocks = np.array_split(rows, rules.BLOCKS)
+    gains = np.log([overall(errors[block]) / overall(rival[block]) for block in blocks])
+    return gains.mean() * rules.BLOCKS**0.5 > rules.CONSISTENT * gains.std(ddof=1)
+
+
+def first_unbeaten(
+    line: Sequence[Candidate], rivals: Sequence[Errors], feedback: bool
+) -> Candidate | None:
+    """Under `feedback` a biased model reads the drift from the input, and so may outclass."""
     least = min(map(overall, rivals))
     for each in line:
         needed = rules.STRONG_EVIDENCE if each.family.linear else rules.EVIDENCE
         affordable = each.family.linear or each.error <= rules.SIMPLICITY_PRICE * min(
             least, each.training_error
         )
-        if affordable and not any(beats(rival, each.errors, needed) for rival in rivals):
+        errors = each.errors
+        if affordable and not any(
+            beats(rival, errors, needed) or (not feedback and outclasses(rival, errors))
+            for rival in rivals
+        ):
             return each
     return None
 
@@ -61,8 +82,8 @@ def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candi
 def leaves_nothing(candidate: Candidate, rivals: Sequence[Candidate]) -> bool:
     """Whether no rival is on its way to beat it, nor, however inaccurate as yet, knows more."""
     errors, fitted = candidate.errors, min(rival.training_error for rival in rivals)
-    # Only a model of the disturbance can put a closer fit to the training rows down to drift.
-    if not candidate.final and fitted < rules.CLOSER * candidate.training_error:
+    closer = rules.CLOSER_UNDER_DRIFT if candidate.final else rules.CLOSER
+    if fitted < closer * candidate.training_error:
         return False
     return candidate.error < rules.CREDIBLE and not any(
         beats(own, errors, rules.EVIDENCE)

@@ -1,7 +1,8 @@
-"""The ensemble: for each output, the mean of the leading models of every fold.
+"""The ensemble: for each output, a weighted mean of the leading models of every fold.
 
-Members count equally, since free weights would fit the noise of the held-out rows. They are taken
-fold by fold, so a candidate that went wrong on one fold still lends its models from the others.
+Weights fall with a power of each member's score, since free ones would fit the noise of the
+held-out rows. Members are taken fold by fold, so a candidate that went wrong on one fold still
+lends its models from the others.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,10 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsid.fit.scope import Scope
+from jaxsid.model.ensemble import Ensemble, leashed_mean
+from jaxsid.model.single import Model
 from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate, Errors, Fit, overall, rmse
 from jaxsid.search.choice import beats
-from jaxsid.search.stability import Response, Stress
+
+Weights = Float[np.ndarray, "members outputs"]
 
 
 class Member(NamedTuple):
@@ -29,21 +33,46 @@ class Member(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    """`errors` are those of each fold's members on the rows that were held out from them."""
-
     members: list[Member]
-    weights: Float[np.ndarray, "members outputs"]
-    errors: Errors
+    weights: Weights
 
-    def weights_within(self, fold: int) -> Float[np.ndarray, "members outputs"]:
-        own = self.weights * np.array([[member.fold == fold] for member in self.members])
-        return own / own.sum(axis=0)
+    @property
+    def size(self) -> int:
+        return sum(member.candidate.size for member in self.members)
+
+    @property
+    def leash(self) -> Float[np.ndarray, " outputs"] | None:
+        """A few of the members' typical errors. A mean of linear models is left linear."""
+        if all(member.candidate.family.linear for member in self.members):
+            return None
+        errors = np.log([member.candidate.typical_errors for member in self.members])
+        return rules.LEASH * np.exp((self.weights * errors).sum(axis=0))
+
+    @property
+    def errors(self) -> Errors:
+        """Those of each fold's members, on the rows that were held out from them."""
+        parts, leash = [], self.leash
+        for fold in range(len(self.members[0].candidate.fits)):
+            own = self.within(fold)
+            errors = np.array([member.fit.errors for member in own.members])
+            unscored = np.isnan(errors).any(axis=0)
+            parts.append(np.where(unscored, np.nan, leashed_mean(errors, own.weights, leash)))
+        return np.vstack(parts)
+
+    def within(self, fold: int) -> "Mixture":
+        places = [place for place, member in enumerate(self.members) if member.fold == fold]
+        weights = self.weights[places]
+        return Mixture([self.members[place] for place in places], weights / weights.sum(axis=0))
+
+    def of_models(self, models: Sequence[Model], scope: Scope) -> Ensemble:
+        leash = self.leash
+        return Ensemble(models, self.weights, None if leash is None else leash * scope.spread)
 
 
 def mixture(
-    pool: Sequence[Candidate], scope: Scope, stress: Stress, response: Callable[[Fit], Response]
+    pool: Sequence[Candidate], scope: Scope, is_safe: Callable[[Fit], bool]
 ) -> Mixture | None:
-    """The largest within the user's limit that no other beats. `response` is to the stress test."""
+    """Of the largest within the user's limit, the most evenly weighted that no other beats."""
     folds, outputs = pool[0].scores.shape
     most = int(np.clip(scope.effort.most_members / folds / outputs**0.5, 2, rules.MOST_PER_FOLD))
 
@@ -53,39 +82,18 @@ def mixture(
         for each in sorted(pool, key=lambda each: each.scores[fold, output]):
             if len(found) == most or not each.scores[fold, output] < np.inf:
                 break
-            if each.label not in found and stress.allows(response(each.fits[fold])):
+            if each.label not in found and is_safe(each.fits[fold]):
                 found[each.label] = Member(each, fold)
         return list(found.values())
 
-    def agreeing(members: list[Member], output: int) -> list[Member]:
-        """Held-out rows resemble the training rows, and so hide a member that extrapolates wildly.
-
-        The stress test shows it. Each fold keeps a member.
-        """
-        if len(members) < rules.QUORUM or stress.bound is None:
-            return members
-        votes = np.array([response(member.fit)[:, output] for member in members])
-        distances = np.abs(votes - np.median(votes, axis=0)).mean(axis=1)
-        owners, usual = np.array([m.fold for m in members]), rules.DISSENT * np.median(distances)
-        return [
-            member
-            for member, distance in zip(members, distances, strict=True)
-            if distance <= max(usual, distances[owners == member.fold].min())
-        ]
-
     ranked = [[leaders(fold, output) for fold in range(folds)] for output in range(outputs)]
-    options = []
     for count in range(most * all(map(all, ranked)), 0, -1):
-        chosen = [
-            agreeing([member for each in own for member in each[:count]], output)
-            for output, own in enumerate(ranked)
-        ]
-        members = list(dict.fromkeys(member for own in chosen for member in own))
-        if members[1:] and sum(m.candidate.size for m in members) <= scope.most_parameters:
-            weights = np.array([[(m in own) / len(own) for own in chosen] for m in members])
-            options.append(Mixture(members, weights, _errors(chosen, folds)))
-    least = min((each.errors for each in options), key=overall, default=np.zeros(0))
-    return next((each for each in options if not beats(least, each.errors, rules.EVIDENCE)), None)
+        options = [_weighted(ranked, count, power) for power in rules.WEIGHT_POWERS]
+        options = [m for m in options if m.members[1:] and m.size <= scope.most_parameters]
+        if errors := [each.errors for each in options]:
+            least = min(errors, key=overall)
+            return options[[beats(least, own, rules.EVIDENCE) for own in errors].index(False)]
+    return None
 
 
 def hedged(mixed: Mixture, linear: Candidate, scope: Scope) -> Mixture:
@@ -94,23 +102,22 @@ def hedged(mixed: Mixture, linear: Candidate, scope: Scope) -> Mixture:
     It is what the others deviate from, and the least likely to go wrong on other inputs.
     """
     share = np.minimum(rmse(mixed.errors) / rmse(linear.errors), 1) ** rules.HEDGE_POWER / 2
-    share = np.where(share < rules.LEAST_HEDGE, 0, share)
+    share = np.where(share < rules.LEAST_WEIGHT, 0, share)
     weights = dict(zip(mixed.members, (1 - share) * mixed.weights, strict=True))
     for member in (Member(linear, fold) for fold in range(len(linear.fits) * share.any())):
         weights[member] = weights.get(member, 0) + share / len(linear.fits)
-    if sum(member.candidate.size for member in weights) > scope.most_parameters:
-        return mixed
-    errors = (1 - share) * mixed.errors + share * linear.errors
-    return Mixture(list(weights), np.array(list(weights.values())), errors)
+    both = Mixture(list(weights), np.array(list(weights.values())))
+    return both if both.size <= scope.most_parameters else mixed
 
 
-def _errors(chosen: Sequence[Sequence[Member]], folds: int) -> Errors:
-    def mean(members: Sequence[Member], output: int, fold: int) -> np.ndarray:
-        return np.mean([m.fit.errors[:, output] for m in members if m.fold == fold], axis=0)
-
-    return np.vstack(
-        [
-            np.column_stack([mean(own, output, fold) for output, own in enumerate(chosen)])
-            for fold in range(folds)
-        ]
-    )
+def _weighted(ranked: Sequence[Sequence[Sequence[Member]]], count: int, power: float) -> Mixture:
+    """From up to `count` leaders of each output and fold. Every fold keeps its first."""
+    weights: dict[Member, np.ndarray] = {}
+    for output, by_fold in enumerate(ranked):
+        members = [member for own in by_fold for member in own[:count]]
+        scores = np.array([m.candidate.scores[m.fold, output] for m in members])
+        for member, weight in zip(members, (scores.min() / scores) ** power, strict=True):
+            if weight >= rules.LEAST_WEIGHT or member is by_fold[member.fold][0]:
+                weights.setdefault(member, np.zeros(len(ranked)))[output] = weight
+    table = np.array(list(weights.values()))
+    return Mixture(list(weights), table / table.sum(axis=0))

@@ -13,7 +13,6 @@ from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.refining import refine, with_observer
 from jaxsid.fit.scope import Scope
 from jaxsid.model.base import AbstractModel
-from jaxsid.model.ensemble import Ensemble
 from jaxsid.model.held_out import pooled_errors
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
@@ -44,26 +43,26 @@ def finish(
     """An `interrupted` search is not refitted."""
     linear = [each for each in pool if each.family.linear]
     stress = Stress.of(scope, [(each.error, each.fits[0].model) for each in linear])
-    response = functools.cache(lambda fit: stress.response(fit.model))
+    passes = functools.cache(lambda fit: stress.passes(fit.model))
 
     def is_safe(candidate: Candidate) -> bool:
         # An exact model is the plant, however that behaves, and so are the user's own equations.
         known = candidate.exact or candidate.physical
-        return known or all(stress.allows(response(fit)) for fit in candidate.fits)
+        return known or all(map(passes, candidate.fits))
 
     front = choice.front(pool, is_safe)
     if not front:
         raise InputError("no model can be fitted within the limits given")
     combines = scope.diagnosis.identifiable and not front[-1].exact
-    mixed = mixture(pool, scope, stress, response) if combines else None
+    mixed = mixture(pool, scope, passes) if combines else None
     linear_front = choice.front(linear, is_safe)
     mixtures = [hedged(mixed, each, scope) for each in linear_front[-1:]] + [mixed] if mixed else []
     mixed = next((each for each in mixtures if overall(each.errors) < front[-1].error), None)
-    rivals = [each.errors for each in ([mixed] if mixed else []) + front[::-1]]
+    rivals = [each.errors for each in mixtures + front[::-1]]
     # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
     trusted = [each for each in pool if each.final and is_safe(each)]
     trusted.sort(key=lambda each: not each.physical)
-    best = choice.first_unbeaten(trusted + linear_front + front, rivals)
+    best = choice.first_unbeaten(trusted + linear_front + front, rivals, scope.diagnosis.feedback)
     best = best or (None if mixed else front[-1])
     if best and best not in front:
         front = choice.front([each for each in pool if not choice.dominates(each, best)], is_safe)
@@ -92,9 +91,9 @@ def finish(
         for single, each in zip(singles, front, strict=True)
     ]
     if mixed:
-        judged = [member.fit.model for member in mixed.members]
-        by_fold = [Ensemble(judged, mixed.weights_within(fold)) for fold in range(len(folds))]
-        ensemble = Ensemble([models[member] for member in members], mixed.weights)
+        parts = map(mixed.within, range(len(folds)))
+        by_fold = [own.of_models([m.fit.model for m in own.members], scope) for own in parts]
+        ensemble = mixed.of_models([models[member] for member in members], scope)
         finals.append(_Final(ensemble, by_fold, overall(mixed.errors)))
     chosen, notes = finals[front.index(best) if best else -1], scope.notes
     if interrupted:

@@ -19,7 +19,7 @@ from jaxsid.search.candidates import Candidate, Fit
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.choice import leaves_nothing
 from jaxsid.search.folds import Fold, correlation_time
-from jaxsid.search.promotion import entrants, going_on, qualified, survivors
+from jaxsid.search.promotion import entrants, going_on, survivors
 from jaxsid.search.screening import on_all_folds
 from jaxsid.solvers.lockstep import in_lockstep
 from jaxsid.solvers.objective import Batch
@@ -35,64 +35,57 @@ def halving(
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> Generator[Candidate, None, None]:
-    """Every trained version of a candidate, as it is finished. `starts` have one fold so far.
-
-    Where depth only overfits, the work that is left goes to further starts.
-    """
-    effort, stop, spent = scope.effort, threading.Event(), 0.0
-    work = effort.work_for(len(scope.data))
-    leader, waiting = min(fitted, key=lambda each: each.error), entrants(fitted, starts, scope)
+    """Every trained version of a candidate, as it is finished. `starts` have one fold so far."""
+    rungs, stop, spent = scope.effort.rungs, threading.Event(), 0.0
+    work, shares = (
+        scope.effort.work_for(len(scope.data)),
+        [rules.FIRST_SHARE, *[1] * len(rungs[1:])],
+    )
+    leader, field = min(fitted, key=lambda each: each.error), entrants(fitted, starts, scope)
     correlation = correlation_time(leader.errors) / rules.USUAL_CORRELATION
     correlation = float(np.clip(correlation, 1, rules.MOST_CORRELATION))
-    linear, rung_of = [each for each in fitted if each.family.linear], {}
-
-    def trained(
-        field: list[Candidate], rung: Rung, allowance: float, folds: Sequence[Fold]
-    ) -> Iterator[Candidate]:
-        """As many as the allowance pays for, which are taken off the `field`."""
-        nonlocal spent
-        rung = adapted(replace(rung, correlation=correlation), scope)
-        rung, count = _afforded(field, rung, allowance, folds)
-        parents = list(on_all_folds(field[:count], scope, folds))
-        del field[:count]
-        train = functools.partial(_train, rung, scope, folds, checkpoint, stop)
-        fits = in_lockstep(train, itertools.product(parents, range(len(folds))), scope.mesh)
-        for parent in parents:
-            own = tuple(itertools.islice(fits, len(folds)))
-            candidate = replace(parent, fits=own, rung=_own(parent, rung), parent=parent)
-            _LOG.debug("%s, decay %g: %.5g", parent.label, rung.decay, candidate.error)
-            yield candidate
-            spent += _step_work(parent, rung, folds) * (rung.steps + rules.OVERHEAD_STEPS)
-            progress("training", int(spent), int(max(work, spent)))
-        checkpoint.save()
-
+    linear = [each for each in fitted if each.family.linear]
     try:
-        if folds[1:] and waiting[rules.FEWEST_RIVALS :] and not leader.exact:
-            tried = list(trained(waiting, effort.trial, rules.TRIAL_SHARE * work, folds[:1]))
-            waiting = qualified(tried) + waiting
-        rungs = [replace(rung, observed=not folds[1:]) for rung in effort.rungs]
-        while waiting and spent < rules.SPARE * work and not leader.exact:
-            # Without a trial the first rung has the most to tell apart, and the last the most rows.
-            ends = 1 if spent else 2
-            shares, field = [ends, *[1] * (len(rungs) - 2), ends][: len(rungs)], waiting
-            for number, rung in enumerate(rungs):
-                allowance, latest = (work - spent) * shares[number] / sum(shares[number:]), []
-                for each in trained(field, rung, allowance, folds):
-                    latest.append(each)
-                    rung_of[each.error] = number
-                    yield each
-                linear += [each for each in latest if each.family.linear]
-                leader = min([leader, *latest], key=lambda each: each.error)
-                # The first rung's decay hides what a network could learn.
-                if number and latest and any(leaves_nothing(c, latest) for c in _simplest(linear)):
-                    return
-                field = going_on(survivors(latest, number), scope, folds, number + 1)
-                if not field or leader.exact:
-                    break
-            rungs = rungs[: rung_of[min(rung_of)] + 1] if rung_of else rungs
+        for number, rung in enumerate(rungs):
+            if not field or leader.exact:
+                return
+            rung = adapted(replace(rung, correlation=correlation, observed=not folds[1:]), scope)
+            allowance = (work - spent) * shares[number] / sum(shares[number:])
+            rung, count = _afforded(field, rung, allowance, folds)
+            latest = []
+            for each in _trained(field[:count], rung, scope, folds, checkpoint, stop):
+                latest.append(each)
+                yield each
+                spent += _step_work(each, rung, folds) * (rung.steps + rules.OVERHEAD_STEPS)
+                progress("training", int(spent), int(max(work, spent)))
+            checkpoint.save()
+            linear += [each for each in latest if each.family.linear]
+            leader = min([leader, *latest], key=lambda each: each.error)
+            # The first rung's decay hides what a network could learn.
+            if number and latest and any(leaves_nothing(c, latest) for c in _simplest(linear)):
+                return
+            field = going_on(survivors(latest, number), scope, folds, number + 1)
     finally:
         stop.set()
         checkpoint.save()
+
+
+def _trained(
+    field: Sequence[Candidate],
+    rung: Rung,
+    scope: Scope,
+    folds: Sequence[Fold],
+    checkpoint: Checkpoint,
+    stop: threading.Event,
+) -> Iterator[Candidate]:
+    parents = list(on_all_folds(field, scope, folds))
+    train = functools.partial(_train, rung, scope, folds, checkpoint, stop)
+    fits = in_lockstep(train, itertools.product(parents, range(len(folds))), scope.mesh)
+    for parent in parents:
+        own = tuple(itertools.islice(fits, len(folds)))
+        candidate = replace(parent, fits=own, rung=_own(parent, rung), parent=parent)
+        _LOG.debug("%s, decay %g: %.5g", parent.label, rung.decay, candidate.error)
+        yield candidate
 
 
 def _simplest(linear: Sequence[Candidate]) -> list[Candidate]:
@@ -114,10 +107,11 @@ def _afforded(
     field: Sequence[Candidate], rung: Rung, allowance: float, folds: Sequence[Fold]
 ) -> tuple[Rung, int]:
     """How many leading candidates the allowance pays for. Two go on, if with fewer steps."""
-    each = np.array([_step_work(candidate, rung, folds) for candidate in field])
-    steps = int(np.clip(allowance / each[:2].sum() - rules.OVERHEAD_STEPS, 5, rung.steps))
-    count = np.sum(np.cumsum(each) * (steps + rules.OVERHEAD_STEPS) <= allowance)
-    return replace(rung, steps=steps), max(2, int(count))
+    totals = itertools.accumulate(_step_work(candidate, rung, folds) for candidate in field)
+    first = list(itertools.islice(totals, 2))
+    steps = int(np.clip(allowance / first[-1] - rules.OVERHEAD_STEPS, 5, rung.steps))
+    most = allowance / (steps + rules.OVERHEAD_STEPS)
+    return replace(rung, steps=steps), 2 + len(list(itertools.takewhile(most.__ge__, totals)))
 
 
 def _step_work(candidate: Candidate, rung: Rung, folds: Sequence[Fold]) -> float:

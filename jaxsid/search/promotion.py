@@ -1,6 +1,5 @@
 """Which candidates train next: who enters, who goes on from a rung, and who grows."""
 
-import collections
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from jaxsid.fit.arx import CONSTANT
-from jaxsid.fit.family import Family, is_built_in
 from jaxsid.fit.scope import Scope
 from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate
@@ -19,21 +17,33 @@ from jaxsid.search.folds import Fold
 def entrants(
     fitted: Sequence[Candidate], starts: Sequence[Candidate], scope: Scope
 ) -> list[Candidate]:
-    """The families take turns, so that a tight budget still tries each."""
-    queues = []
+    """The families take turns, so that a tight budget still tries each.
+
+    Ours get turns in proportion to the starts that they offer. Training adds little to a start
+    that is a fit already, so those go last, but for the best of them and the best linear one.
+    """
+    queues, fits = [], []
     trainable = (c for c in (*fitted, *starts) if c.family is not CONSTANT and not c.final)
     for family, group in itertools.groupby(trainable, lambda each: each.family):
-        own = list(group)
-        queues.append(
-            _by_dominance(own)[: scope.effort.shortlist] if family.fitted else _varied(own)
-        )
-    queues.sort(key=lambda own: own[0].family.fitted)
-    turns = [each for turn in itertools.zip_longest(*queues) for each in turn if each]
-    favoured = [each for each in turns if each.family.favoured(scope)]
+        if family.fitted:
+            fits += _by_dominance(list(group))[: scope.effort.shortlist]
+        else:
+            queues.append(_varied(list(group)))
+    longest = max(map(len, queues), default=0)
+    turns = {
+        each: place / (len(own) if each.family.built_in else longest)
+        for own in queues
+        for place, each in enumerate(own)
+    }
+    fits.sort(key=lambda each: each.score)
+    turns |= dict.fromkeys(fits, 1.0)
+    turns |= dict.fromkeys(fits[:1] + [each for each in fits if each.family.linear][:1], 0.0)
+    order = sorted(turns, key=turns.__getitem__)
+    favoured = [each for each in order if each.family.favoured(scope)]
     # On one trajectory the held-out rows repeat the rest, so they cannot expose a wrong structure.
     if favoured and scope.diagnosis.one_trajectory:
-        turns = [each for each in turns if not is_built_in(each.family)]
-    return list(dict.fromkeys(favoured + turns))
+        order = [each for each in order if not each.family.built_in]
+    return list(dict.fromkeys(favoured + order))
 
 
 def _by_dominance(fits: Sequence[Candidate]) -> list[Candidate]:
@@ -57,16 +67,6 @@ def _varied(starts: Sequence[Candidate]) -> list[Candidate]:
     return [each for turn in itertools.zip_longest(*rotated) for each in turn if each]
 
 
-def qualified(tried: Sequence[Candidate]) -> list[Candidate]:
-    """The starts by how they did in the trial. A family's later ones count as a little worse."""
-    seen: collections.Counter[Family] = collections.Counter()
-    costs = {}
-    for each in sorted((each for each in tried if each.score < np.inf), key=lambda c: c.score):
-        costs[each.parent] = each.score * rules.CROWDING ** seen[each.family]
-        seen[each.family] += 1
-    return sorted(costs, key=costs.__getitem__)
-
-
 def survivors(trained: Sequence[Candidate], number: int) -> list[Candidate]:
     ranked = sorted((each for each in trained if each.score < np.inf), key=lambda each: each.score)
     if number >= rules.FIRST_FAIR_RUNG:
@@ -87,11 +87,7 @@ def going_on(
 
 
 def _stalled(candidate: Candidate) -> bool:
-    """Whether its score has stopped falling or, as several folds can tell, it overfits."""
-    past = _lineage(candidate)
-    scores, least = [each.score for each in past], min((c.error for c in past), default=np.inf)
-    if candidate.fits[1:] and candidate.error > rules.OVERFIT * least:
-        return True
+    scores = [each.score for each in _lineage(candidate)]
     before, recent = scores[: -rules.PATIENCE], scores[-rules.PATIENCE :]
     return bool(before) and not min(recent) < rules.PROGRESS * min(before)
 

@@ -22,16 +22,10 @@ USUAL_CORRELATION, MOST_CORRELATION, SLOW = 5, 20, 4
 UNCHUNKED_ROWS = 3
 # Settling the initial states and the observer costs about this many steps a rung.
 OVERHEAD_STEPS = 6
-# With several folds and more starts than this, this share of the work tries them on one fold first.
-FEWEST_RIVALS, TRIAL_SHARE = 4, 0.2
-# One fold is a noisy judge, so each better start of its own family costs a start this factor.
-CROWDING = 1.05
+# The first rung has the most to tell apart, so it takes this many shares of the work.
+FIRST_SHARE = 1.5
 # A candidate stops after this many rungs in which its score did not fall below this ratio.
-PATIENCE, PROGRESS = 2, 0.998
-# With several folds, it stops once its held-out error has risen to this many times its least.
-OVERFIT = 1.03
-# Once all have stopped, further starts train while less than this share of the work is spent.
-SPARE = 0.85
+PATIENCE, PROGRESS = 2, 0.995
 # Before training, every other structure is chosen by its score times its size to this power.
 FRUGALITY = 0.3
 # The share that goes on from a rung, and how far behind the leader a candidate may be.
@@ -51,8 +45,12 @@ STRONG_EVIDENCE = 4.0
 SIMPLICITY_PRICE = 1.05
 # The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
 ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
-# Noise alone seldom lets a larger model cut the training error to this ratio.
-CLOSER = 0.8
+# In open loop it also gives way to one whose error is below this ratio, and lower by this many
+# standard errors over this many blocks.
+DECISIVE, CONSISTENT, BLOCKS = 0.72, 3.0, 16
+# Noise alone seldom lets a larger model cut the training error to the first ratio, nor a drift,
+# which only a model of the disturbance can vouch for, to the second.
+CLOSER, CLOSER_UNDER_DRIFT = 0.8, 0.5
 # A member of the front beats the next smaller one by this ratio.
 WORTHWHILE = 0.97
 
@@ -67,10 +65,11 @@ STABILITY_PRICE = 2.0
 
 # An ensemble takes at most this many of each fold's models.
 MOST_PER_FOLD = 8
-# Of at least this many members, those go that stray this far, against the median member.
-QUORUM, DISSENT = 5, 1.25
-# The best linear model's share of an ensemble is half of this power of the ratio of their errors,
-# unless that is under this.
-HEDGE_POWER, LEAST_HEDGE = 4, 0.03
+# Weights fall with one of these powers of the score. Those under this part of the largest go.
+WEIGHT_POWERS, LEAST_WEIGHT = (2, 4, 8), 0.03
+# A member counts as at most this many typical errors from the median.
+LEASH = 2.0
+# The best linear model's share of an ensemble is half of this power of the ratio of their errors.
+HEDGE_POWER = 4
 # A refit may lose this much, in log error on all rows, before the fold's model is kept instead.
 REFIT_SLACK = 0.05

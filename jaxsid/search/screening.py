@@ -10,7 +10,7 @@ import numpy as np
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
 from jaxsid.core.progress import Progress
-from jaxsid.fit.family import Family, is_built_in
+from jaxsid.fit.family import Family
 from jaxsid.fit.scope import Scope
 from jaxsid.model.consistency import check_cell
 from jaxsid.model.single import Model
@@ -42,7 +42,7 @@ def screen(
                 found.append(result)
                 yield result
         # A large structure may lack complete rows, but a user's family must not vanish unseen.
-        if own and len(refusals) == len(own) and not is_built_in(family):
+        if own and len(refusals) == len(own) and not family.built_in:
             raise refusals[0]
         if any(candidate.exact for candidate in found):
             return
@@ -78,7 +78,7 @@ def _started(family: Family, structure: Hashable, fold: Fold, scope: Scope) -> F
         model = start_of(family, structure, fold.sample, scope)
     except (InputError, np.linalg.LinAlgError) as refusal:
         return refusal
-    if not is_built_in(family):
+    if not family.built_in:
         check_cell(model.cell.padded(), model.regressors.size, len(scope.spread))
     try:
         return Fit.of(model, fold, scope, model)

@@ -61,8 +61,5 @@ class Stress:
         y = np.vstack([run.y[run.predicted] for run in runs])
         return np.where(np.isnan(y), np.inf, y) - self.centre
 
-    def allows(self, response: Response) -> bool:
-        return self.bound is None or bool(np.all(abs(response) <= self.bound))
-
     def passes(self, model: Model) -> bool:
-        return self.bound is None or self.allows(self.response(model))
+        return self.bound is None or bool(np.all(abs(self.response(model)) <= self.bound))

@@ -52,3 +52,15 @@ def test_jumps_between_held_out_blocks_hide_no_evidence():
     levels = np.repeat(100 * generator.normal(size=(2, 10)), ROWS // 10, axis=1)
     rival = np.where(np.arange(ROWS) % (ROWS // 10) < 10, np.nan, noise + levels[0])
     assert evidence(rival, rival + 0.3 * missed + levels[1]) > 6
+
+
+def test_a_slow_misfit_that_hides_from_the_evidence_is_outclassed_but_a_drift_is_not():
+    lucky = hidden = outclassed = 0
+    for generator in map(np.random.default_rng, range(100)):
+        drift = (slow(generator, 0.997) + 0.05 * generator.normal(size=ROWS))[:, None]
+        lucky += choice.outclasses(drift + 0.5 * slow(generator, 0.997)[:, None], drift)
+        misfit = 4 * np.sin(np.arange(ROWS) / 80 + generator.uniform(0, 6))[:, None]
+        jittery = drift + 0.3 * generator.normal(size=(ROWS, 1))
+        hidden += not beats(jittery, drift + misfit)
+        outclassed += choice.outclasses(jittery, drift + misfit)
+    assert lucky <= 5 and hidden > 80 and outclassed > 90
