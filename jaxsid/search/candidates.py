@@ -92,6 +92,13 @@ class Candidate:
         """The geometric mean over folds of the held-out RMSE."""
         return geometric_mean([rmse(fit.errors) for fit in self.fits])
 
+    @property
+    def on_all_rows(self) -> Float[np.ndarray, "folds outputs"]:
+        """Each fit's RMSE over its training and held-out rows together."""
+        share = 1 / len(self.fits) if self.fits[1:] else sum(b - a for a, b in rules.HELD_OUT)
+        pairs = ((rmse(fit.errors), fit.training_rmse) for fit in self.fits)
+        return np.array([np.hypot(share**0.5 * a, (1 - share) ** 0.5 * b) for a, b in pairs])
+
     @functools.cached_property
     def scores(self) -> Float[np.ndarray, "folds outputs"]:
         """The one score that ranks models, a geometric mean of three RMSEs.
@@ -100,11 +107,8 @@ class Candidate:
         all rows tells whether that fit went wrong. And its own on its training rows counts since a
         fold that lacks a rare event punishes the very models that could learn it from all rows.
         """
-        held_out = np.array([rmse(fit.errors) for fit in self.fits])
         training = np.array([fit.training_rmse for fit in self.fits])
-        share = 1 / len(self.fits) if self.fits[1:] else sum(b - a for a, b in rules.HELD_OUT)
-        on_all = np.hypot(share**0.5 * held_out, (1 - share) ** 0.5 * training)
-        return np.cbrt(self.typical_errors) * np.cbrt(on_all) * np.cbrt(training)
+        return np.cbrt(self.typical_errors) * np.cbrt(self.on_all_rows) * np.cbrt(training)
 
     @functools.cached_property
     def score(self) -> float:

@@ -9,6 +9,8 @@ from scipy.linalg import solve_banded
 from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate, Errors, overall, rmse
 
+Column = Float[np.ndarray, " rows"]
+
 
 def front(pool: Sequence[Candidate], is_safe: Callable[[Candidate], bool]) -> list[Candidate]:
     """The safe candidates that no smaller one matches, by size."""
@@ -46,24 +48,19 @@ def beats(rival: Errors, errors: Errors, needed: float) -> bool:
     return any(evidence(rival[:, i], errors[:, i]) > needed for i in better)
 
 
-@np.errstate(all="ignore")
-def outclasses(rival: Errors, errors: Errors) -> bool:
-    """Whether the rival's error is far lower, block after block, as no drift can make it.
+def exposes(rival: Errors, errors: Errors) -> bool:
+    """Whether the rival's error is clearly lower, and it knows when the other model errs.
 
-    What a model lacks may be as slow as a drift, and is then filtered out of the `evidence`.
+    What a model lacks may be as slow as a drift, and so be filtered out of the `evidence`. But a
+    drift is as large at any time, and a misfit is largest where the plant is being moved.
     """
-    rows = np.flatnonzero(~np.isnan(rival + errors).all(axis=1))
-    if len(rows) < rules.BLOCKS or not overall(rival) < rules.DECISIVE * overall(errors):
+    if not overall(rival) < rules.WORTHWHILE * overall(errors):
         return False
-    blocks = np.array_split(rows, rules.BLOCKS)
-    gains = np.log([overall(errors[block]) / overall(rival[block]) for block in blocks])
-    return gains.mean() * rules.BLOCKS**0.5 > rules.CONSISTENT * gains.std(ddof=1)
+    better = np.flatnonzero(rmse(rival) < rules.WORTHWHILE * rmse(errors))
+    return any(size_evidence(rival[:, i], errors[:, i]) > rules.SIZE_EVIDENCE for i in better)
 
 
-def first_unbeaten(
-    line: Sequence[Candidate], rivals: Sequence[Errors], feedback: bool
-) -> Candidate | None:
-    """Under `feedback` a biased model reads the drift from the input, and so may outclass."""
+def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candidate | None:
     least = min(map(overall, rivals))
     for each in line:
         needed = rules.STRONG_EVIDENCE if each.family.linear else rules.EVIDENCE
@@ -71,10 +68,7 @@ def first_unbeaten(
             least, each.training_error
         )
         errors = each.errors
-        if affordable and not any(
-            beats(rival, errors, needed) or (not feedback and outclasses(rival, errors))
-            for rival in rivals
-        ):
+        if affordable and not any(beats(r, errors, needed) or exposes(r, errors) for r in rivals):
             return each
     return None
 
@@ -82,35 +76,58 @@ def first_unbeaten(
 def leaves_nothing(candidate: Candidate, rivals: Sequence[Candidate]) -> bool:
     """Whether no rival is on its way to beat it, nor, however inaccurate as yet, knows more."""
     errors, fitted = candidate.errors, min(rival.training_error for rival in rivals)
-    closer = rules.CLOSER_UNDER_DRIFT if candidate.final else rules.CLOSER
-    if fitted < closer * candidate.training_error:
+    # Only a model of the disturbance can put a closer fit to the training rows down to drift.
+    if not candidate.final and fitted < rules.CLOSER * candidate.training_error:
         return False
     return candidate.error < rules.CREDIBLE and not any(
         beats(own, errors, rules.EVIDENCE)
         or max(map(evidence, own.T, errors.T)) > rules.STRONG_EVIDENCE
+        or max(map(size_evidence, own.T, errors.T)) > rules.SIZE_EVIDENCE
         for own in (rival.errors for rival in rivals)
     )
 
 
-@np.errstate(all="ignore")
-def evidence(rival: Float[np.ndarray, " rows"], errors: Float[np.ndarray, " rows"]) -> float:
-    """The correlation of the errors with what the rival would change, in standard errors.
+def evidence(rival: Column, errors: Column) -> float:
+    """The correlation of the innovations with what the rival would change, in standard errors."""
+    both = _innovations_and_change(rival, errors)
+    return np.inf if both is None else _significance(both)
 
-    Both are first filtered to take the drift out of the errors. Whatever colour is left lowers the
-    number of samples that count as independent, by Bartlett's formula.
-    """
+
+def size_evidence(rival: Column, errors: Column) -> float:
+    """Likewise for their sizes, by rank, so that a few wild samples do not decide."""
+    both = _innovations_and_change(rival, errors)
+    if both is None or not np.isfinite(both).all():
+        return 0.0
+    both = abs(both[:, both.any(axis=0)])
+    return _significance(np.array([_centred_ranks(own) for own in both])) if both.size else 0.0
+
+
+def _centred_ranks(values: Column) -> Column:
+    """Equal values share their mean rank. SciPy's statistics are slow to import."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2 - len(values) / 2)[places]
+
+
+@np.errstate(all="ignore")
+def _innovations_and_change(rival: Column, errors: Column) -> Float[np.ndarray, "2 steps"] | None:
+    """The errors, and their difference from the rival's, less the drift. None if they diverged."""
     rows = np.flatnonzero(~np.isnan(rival + errors))
     if len(rows) < 3 or not np.isfinite(errors[rows] ** 2).all():
-        return np.inf
+        return None
     # Where one held-out block follows another, the jump between them never happened.
     steps = np.diff(rows)
     both = np.array([errors[rows], errors[rows] - rival[rows]])
-    both = _without_drift(both, joined=steps <= 3 * np.median(steps))
-    both /= np.linalg.norm(both, axis=1, keepdims=True) + 1e-300
-    power = abs(np.fft.rfft(both, 2 * len(rows))) ** 2
-    lags = max(len(rows) // 8, 1)
+    return _without_drift(both, joined=steps <= 3 * np.median(steps))
+
+
+@np.errstate(all="ignore")
+def _significance(both: Float[np.ndarray, "2 steps"]) -> float:
+    """Colour lowers the number of samples that count as independent, by Bartlett's formula."""
+    both, count = both / (np.linalg.norm(both, axis=1, keepdims=True) + 1e-300), both.shape[1]
+    power = abs(np.fft.rfft(both, 2 * count)) ** 2
+    lags = max(count // 8, 1)
     products = np.fft.irfft(power)[:, :lags].prod(axis=0) * (1 - np.arange(lags) / lags)
-    independent = len(rows) / max(2 * products.sum() - 1, 1)
+    independent = count / max(2 * products.sum() - 1, 1)
     return float(np.arctanh(np.clip(both[0] @ both[1], -1, 1)) * np.sqrt(independent))
 
 

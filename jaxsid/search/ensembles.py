@@ -64,6 +64,12 @@ class Mixture(NamedTuple):
         weights = self.weights[places]
         return Mixture([self.members[place] for place in places], weights / weights.sum(axis=0))
 
+    def reweighted(self, found: Float[np.ndarray, "members outputs"]) -> "Mixture":
+        """For final models with these RMSEs on the whole records, which no fold has run through."""
+        judged = np.array([member.candidate.on_all_rows[member.fold] for member in self.members])
+        weights = self.weights * np.maximum((judged / found) ** 2, np.finfo(float).eps)
+        return Mixture(self.members, weights / weights.sum(axis=0))
+
     def of_models(self, models: Sequence[Model], scope: Scope) -> Ensemble:
         leash = self.leash
         return Ensemble(models, self.weights, None if leash is None else leash * scope.spread)

@@ -20,11 +20,11 @@ from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
 from jaxsid.search import choice, rules
-from jaxsid.search.candidates import Candidate, overall
+from jaxsid.search.candidates import Candidate, overall, rmse
 from jaxsid.search.ensembles import Member, hedged, mixture
 from jaxsid.search.folds import Fold
 from jaxsid.search.halving import adapted
-from jaxsid.search.refit import error_on_all_rows, safer
+from jaxsid.search.refit import error_on_all_rows, errors_on_all_rows, safer
 from jaxsid.search.screening import start_of
 from jaxsid.search.stability import Stress
 
@@ -62,7 +62,7 @@ def finish(
     # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
     trusted = [each for each in pool if each.final and is_safe(each)]
     trusted.sort(key=lambda each: not each.physical)
-    best = choice.first_unbeaten(trusted + linear_front + front, rivals, scope.diagnosis.feedback)
+    best = choice.first_unbeaten(trusted + linear_front + front, rivals)
     best = best or (None if mixed else front[-1])
     if best and best not in front:
         front = choice.front([each for each in pool if not choice.dominates(each, best)], is_safe)
@@ -93,8 +93,11 @@ def finish(
     if mixed:
         parts = map(mixed.within, range(len(folds)))
         by_fold = [own.of_models([m.fit.model for m in own.members], scope) for own in parts]
-        ensemble = mixed.of_models([models[member] for member in members], scope)
-        finals.append(_Final(ensemble, by_fold, overall(mixed.errors)))
+        own = [models[member] for member in members]
+        error = overall(mixed.errors)
+        if not folds[1:]:
+            mixed = mixed.reweighted(np.array([rmse(errors_on_all_rows(m, scope)) for m in own]))
+        finals.append(_Final(mixed.of_models(own, scope), by_fold, error))
     chosen, notes = finals[front.index(best) if best else -1], scope.notes
     if interrupted:
         notes += ("The search was interrupted; these are the best found until then.",)

@@ -44,7 +44,7 @@ def halving(
     leader, field = min(fitted, key=lambda each: each.error), entrants(fitted, starts, scope)
     correlation = correlation_time(leader.errors) / rules.USUAL_CORRELATION
     correlation = float(np.clip(correlation, 1, rules.MOST_CORRELATION))
-    linear = [each for each in fitted if each.family.linear]
+    linear, rivals = [each for each in fitted if each.family.linear], []
     try:
         for number, rung in enumerate(rungs):
             if not field or leader.exact:
@@ -62,7 +62,8 @@ def halving(
             linear += [each for each in latest if each.family.linear]
             leader = min([leader, *latest], key=lambda each: each.error)
             # The first rung's decay hides what a network could learn.
-            if number and latest and any(leaves_nothing(c, latest) for c in _simplest(linear)):
+            rivals += latest if number else []
+            if rivals and any(leaves_nothing(each, rivals) for each in _simplest(linear)):
                 return
             field = going_on(survivors(latest, number), scope, folds, number + 1)
     finally:

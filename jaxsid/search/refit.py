@@ -8,12 +8,16 @@ from jaxsid.fit.scope import Scope
 from jaxsid.model.single import Model
 from jaxsid.records.excerpts import at_most
 from jaxsid.search import rules
-from jaxsid.search.candidates import errors_of, overall
+from jaxsid.search.candidates import Errors, errors_of, overall
 from jaxsid.search.stability import Stress
 
 
+def errors_on_all_rows(model: Model, scope: Scope) -> Errors:
+    return errors_of(model, at_most(scope.data, scope.effort.refit_rows), scope)
+
+
 def error_on_all_rows(model: Model, scope: Scope) -> float:
-    return overall(errors_of(model, at_most(scope.data, rules.SCREENING_ROWS), scope))
+    return overall(errors_on_all_rows(model, scope))
 
 
 def no_worse(before: Any, after: Any) -> Any:

@@ -45,12 +45,10 @@ STRONG_EVIDENCE = 4.0
 SIMPLICITY_PRICE = 1.05
 # The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
 ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
-# In open loop it also gives way to one whose error is below this ratio, and lower by this many
-# standard errors over this many blocks.
-DECISIVE, CONSISTENT, BLOCKS = 0.72, 3.0, 16
-# Noise alone seldom lets a larger model cut the training error to the first ratio, nor a drift,
-# which only a model of the disturbance can vouch for, to the second.
-CLOSER, CLOSER_UNDER_DRIFT = 0.8, 0.5
+# Any model also gives way to a worthwhile gain, with this much evidence in the errors' sizes.
+SIZE_EVIDENCE = 3.0
+# Noise alone seldom lets a larger model cut the training error to this ratio.
+CLOSER = 0.8
 # A member of the front beats the next smaller one by this ratio.
 WORTHWHILE = 0.97
 

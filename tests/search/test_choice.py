@@ -54,13 +54,21 @@ def test_jumps_between_held_out_blocks_hide_no_evidence():
     assert evidence(rival, rival + 0.3 * missed + levels[1]) > 6
 
 
-def test_a_slow_misfit_that_hides_from_the_evidence_is_outclassed_but_a_drift_is_not():
-    lucky = hidden = outclassed = 0
-    for generator in map(np.random.default_rng, range(100)):
-        drift = (slow(generator, 0.997) + 0.05 * generator.normal(size=ROWS))[:, None]
-        lucky += choice.outclasses(drift + 0.5 * slow(generator, 0.997)[:, None], drift)
-        misfit = 4 * np.sin(np.arange(ROWS) / 80 + generator.uniform(0, 6))[:, None]
-        jittery = drift + 0.3 * generator.normal(size=(ROWS, 1))
-        hidden += not beats(jittery, drift + misfit)
-        outclassed += choice.outclasses(jittery, drift + misfit)
-    assert lucky <= 5 and hidden > 80 and outclassed > 90
+@pytest.mark.parametrize("pole", [0, 0.997])
+def test_sizes_give_no_evidence_against_a_true_model_however_the_rival_varies(pole):
+    found, moves = [], np.arange(ROWS) % 100 < 20
+    for generator in map(np.random.default_rng, range(200)):
+        errors = slow(generator, pole) + 0.1 * generator.normal(size=ROWS)
+        found.append(choice.size_evidence(errors + moves * slow(generator, 0.9), errors))
+    assert abs(np.mean(found)) < 0.25 and 0.8 < np.std(found) < 1.2
+
+
+def test_a_misfit_that_is_as_slow_as_a_drift_is_exposed_by_its_timing():
+    moves = (np.arange(ROWS) % 100 < 30)[:, None]
+    for generator in map(np.random.default_rng, range(50)):
+        # After each move both models go astray: the first by much, and the rival a little.
+        astray = moves * generator.normal(size=(2, ROWS, 1))
+        sensor = 0.01 * generator.normal(size=(ROWS, 1))
+        errors = sensor + lfilter([0.05], [1, -0.997], astray[0], axis=0)
+        rival = sensor + 0.1 * astray[1] + 0.1 * errors
+        assert choice.exposes(rival, errors) and not choice.exposes(errors, rival)
