@@ -1,4 +1,4 @@
-"""Which of several trained starts to keep, when no records were held out to say."""
+"""Which trained starts fell short, and which to keep when no records were held out to say."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,26 @@ _BLOCKS = 20
 # It takes three to outvote one.
 _QUORUM = 3
 _ROWS = 2048
+# A start has stalled at this many times the least loss. It was cut short if the last fifth of its
+# steps lowered the loss by the second factor.
+_STALLED, _FALLING = 30.0, 4.0
+
+
+def with_signs_of_stalling(trained: Sequence[Model], iterations: int) -> list[Model]:
+    """Each with a note if it fell short. Seen alone, a false minimum looks like a noise floor."""
+    least = min(model.info.details["loss"] for model in trained)
+
+    def notes(loss: float, loss_history: Sequence[float]) -> tuple[str, ...]:
+        late = loss_history[-max(iterations // 5, 1) :] if len(loss_history) >= iterations else []
+        if late and late[0] > _FALLING * late[-1]:
+            return ("The loss was still falling fast at the last step; give more iterations.",)
+        if loss > _STALLED * least > 0:
+            return (
+                f"Training stalled at a loss of {loss:.2g}; another start reached {least:.2g}.",
+            )
+        return ()
+
+    return [model.with_info(notes=notes(**model.info.details)) for model in trained]
 
 
 @np.errstate(all="ignore")

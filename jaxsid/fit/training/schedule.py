@@ -66,6 +66,12 @@ def run_stages(job: Job) -> list[Run]:
     if job.optimiser is not None or job.horizon != "free":
         chunked = job.optimiser is None and longest > 8 * chunk
         return _stage(job, training, job.horizon, chunk if chunked else None, iterations).runs
+    first = job.starts[0]
+    if first.cell.hidden_size and first.y_reach and not job.estimated and (is_traced or annealed):
+        # A warm-up feeds in measured outputs. A network that has only met its own may lean on them
+        # to keep its hidden state stable, and then comes out of every warm-up in a wild state.
+        forced = _stage(job, training, 1, None, annealed)
+        training = forced._replace(runs=[run._replace(waited=np.int32(0)) for run in forced.runs])
     if longest > 2 * chunk and (early := int(iterations * (1 - _WHOLE_SHARE))):
         training = _stage(job, training, "free", chunk, early)
     # A start that diverges has no gradient, but shorter runs of it have.

@@ -15,7 +15,7 @@ from jaxsid.core.errors import InputError, check_count
 from jaxsid.core.precision import array_module, cast, traced
 from jaxsid.core.progress import Progress, silent
 from jaxsid.diagnose.faults import check_values
-from jaxsid.fit.training.choice import most_typical
+from jaxsid.fit.training.choice import most_typical, with_signs_of_stalling
 from jaxsid.fit.training.job import Job
 from jaxsid.fit.training.schedule import Run, run_stages
 from jaxsid.model.ensemble import as_model
@@ -158,7 +158,8 @@ def _trained(job: Job) -> list[Model]:
     runs = run_stages(job)
     if not traced(runs) and all(run.loss == np.inf for run in runs):
         raise InputError("the model diverges on these records, and training did not cure it")
-    return [_result(job, start, run) for start, run in zip(job.starts, runs, strict=True)]
+    results = [_result(job, start, run) for start, run in zip(job.starts, runs, strict=True)]
+    return results if traced(runs) else with_signs_of_stalling(results, job.iterations)
 
 
 def _check_disturbance(kind: Any, unusual: bool, *options: Any) -> None:
