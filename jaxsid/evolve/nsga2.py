@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 
 from jaxsid.core import limits
 from jaxsid.core.errors import InputError, check_count
+from jaxsid.core.precision import array_module
 from jaxsid.evolve import arrays, draws
 from jaxsid.evolve.evaluation import Evaluation, evaluate_all, unpacked
 from jaxsid.evolve.ranking import front_rank, pareto_mask
@@ -22,7 +23,6 @@ from jaxsid.evolve.variation import Bounds, Variation, clip, fingerprints, sprea
 
 # Runs of up to this many generations share one compiled program.
 _SHORTEST_HISTORY = 64
-_JOINED_AT_ONCE = 32
 
 
 class NSGA2(eqx.Module):
@@ -267,20 +267,10 @@ def run(
     chunks[0] += unborn
     capacity = max(_SHORTEST_HISTORY, 1 << stride.bit_length())
     parts = []
-    # In groups, since joining thousands of chunks in one program would take long to compile.
-    for first in range(0, len(chunks), _JOINED_AT_ONCE):
-        histories, lengths = [], chunks[first : first + _JOINED_AT_ONCE]
-        for steps in lengths:
-            state, history = _advance(
-                search, state, args, mesh, np.array(steps, np.uint32), capacity
-            )
-            histories.append(history)
-            if progress is not None:
-                progress(state)
-        parts.append(_joined(histories, lengths))
-    return state, parts[0] if len(parts) == 1 else jnp.concatenate(parts)
-
-
-@eqx.filter_jit
-def _joined(histories: list[Array], lengths: list[int]) -> Array:
-    return jnp.concatenate([h[:length] for h, length in zip(histories, lengths, strict=True)])
+    for steps in chunks:
+        state, history = _advance(search, state, args, mesh, np.array(steps, np.uint32), capacity)
+        # On the host where it can be, since each length would compile a program.
+        parts.append(array_module(history).asarray(history)[:steps].copy())
+        if progress is not None:
+            progress(state)
+    return state, jax.device_put(array_module(parts).concatenate(parts))

@@ -15,7 +15,7 @@ from jaxsid.core.progress import Progress, silent
 from jaxsid.fit.arx import CONSTANT
 from jaxsid.fit.effort import EFFORTS, Effort
 from jaxsid.fit.family import Family, built_in, of_starts
-from jaxsid.fit.scope import scope_of
+from jaxsid.fit.scope import Scope, scope_of
 from jaxsid.model.pareto import ParetoSet
 from jaxsid.model.rollout import Horizon, check_horizon
 from jaxsid.model.scaling import channel_values
@@ -26,7 +26,7 @@ from jaxsid.search import rules
 from jaxsid.search.candidates import Candidate
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.finishing import finish
-from jaxsid.search.folds import make_folds, prepared
+from jaxsid.search.folds import Fold, make_folds, prepared
 from jaxsid.search.halving import halving
 from jaxsid.search.screening import on_all_folds, screen, shortlisted
 from jaxsid.solvers.least_squares import check_mesh
@@ -85,11 +85,21 @@ def identify(
         searched = [family for family in searched if family.linear] or searched
     wanted = max(scope.warmup, *(family.warmup(scope) for family in searched))
     scope = replace(scope, warmup=min(wanted, warmup or wanted), mesh=mesh)
-    folds = make_folds(scope, validation)
+    return search([CONSTANT, *searched], scope, make_folds(scope, validation), store, progress)
+
+
+def search(
+    families: Sequence[Family],
+    scope: Scope,
+    folds: Sequence[Fold],
+    store: Checkpoint,
+    progress: Progress,
+) -> ParetoSet:
+    """Screen, train and finish. Ctrl-C finishes with what there is."""
     pool: list[Candidate] = []
     with one_blas_thread():
         try:
-            screened = list(screen([CONSTANT, *searched], scope, folds[0], progress))
+            screened = list(screen(families, scope, folds[0], progress))
             if all(each.family is CONSTANT and not each.exact for each in screened):
                 raise InputError(
                     "none of these families can be fitted: raise max_parameters, or give every "

@@ -1,6 +1,5 @@
 """`fit_pareto_rbf`: from records to a Pareto set of RBF models, by the method of Kondo et al."""
 
-import contextlib
 import hashlib
 import math
 from dataclasses import fields, replace
@@ -19,12 +18,13 @@ from jaxsid.core.parallel import one_blas_thread
 from jaxsid.core.precision import host_generator, to_numpy
 from jaxsid.core.progress import Progress, silent
 from jaxsid.diagnose.faults import check_values
-from jaxsid.fit.rbf.greedy import cell_at, check_shared_lags, greedy_cells
+from jaxsid.fit.rbf.greedy import cell_at, check_shared_lags
+from jaxsid.fit.rbf.leaders import leading_families
 from jaxsid.fit.rbf.problem import make_problem
 from jaxsid.fit.rbf.refit import refitted
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.rbf.search import OBJECTIVE_NAMES, Evolution, Search, kondo_objectives
-from jaxsid.fit.rbf.solvers import Ridge
+from jaxsid.fit.rbf.solvers import Ridge, ridge_cells
 from jaxsid.fit.scope import scope_of
 from jaxsid.model.info import Info
 from jaxsid.model.pareto import ParetoSet
@@ -37,8 +37,8 @@ from jaxsid.records.lags import Lags
 from jaxsid.search import rules
 from jaxsid.search.checkpoint import Checkpoint
 from jaxsid.search.folds import make_folds, prepared
-from jaxsid.search.rbf_members import Member, evolved_members, pareto_set
-from jaxsid.search.rbf_refining import refined_members
+from jaxsid.search.rbf_members import Member, Refined, evolved_members, pareto_set, rehearse
+from jaxsid.search.rbf_refining import refined
 from jaxsid.search.rbf_tuning import tables_for, tuned
 from jaxsid.solvers.least_squares import check_rows
 
@@ -77,9 +77,9 @@ def fit_pareto_rbf(
     rows. `candidates` of None makes every row a candidate. `repair` is as in `diagnose`. `settings`
     are the other fields of `Search`.
 
-    `refine` also trains the leading networks at `horizon`, centres and widths included, and adds
-    them to the set. With a `checkpoint` file, the same call goes on from where it was stopped.
-    Ctrl-C returns the best found so far.
+    `refine` also trains the leading networks at `horizon`, centres and widths included. The result,
+    a network or an ensemble, joins the set as its `best`. With a `checkpoint` file, the same call
+    goes on from where it was stopped. Ctrl-C returns the best found so far.
     """
     if unknown := set(settings) - {field.name for field in fields(Search)}:
         raise InputError(f"fit_pareto_rbf has no option {min(unknown)!r}")
@@ -89,7 +89,7 @@ def fit_pareto_rbf(
         check_values(data)
     other = prepared(validation, data, repair) if isinstance(validation, Data) else None
     options = check_horizon(horizon), warmup, direct if lags is None else None
-    scope = scope_of(data, lags, *options, key=key, repair=repair, rails=False)
+    scope = scope_of(data, lags, *options, key=key, repair=repair, rails=refine)
     data, tables = scope.data, tables_for(scope)
     check_shared_lags(tables[0])
     # Without a hidden state, the lags are all the history that a model needs.
@@ -121,8 +121,10 @@ def fit_pareto_rbf(
         problem = problem._replace(ridge=np.asarray(ridge, float))
         details = {"width": float(widths.min()), "ridge": float(ridge), "candidates": len(centres)}
         info = Info.of(data, warmup=warmup or 0, details=details)
-        frame = Model(cell_at(greedy_cells(problem, ridge, [0], 1), 0), table, scaling, info)
         evolution = Evolution(key, problem, search, mesh=mesh)
+        empty = ridge_cells(problem, np.zeros((evolution.individuals, len(centres)), bool), slots)
+        frame = Model(cell_at(empty, 0), table, scaling, info)
+        rehearse(frame, empty, scope, fold)
 
         def judged(refits: bool) -> list[Member]:
             found, whole = evolution.population(), scope.filled(data)
@@ -131,24 +133,24 @@ def fit_pareto_rbf(
             )
             return evolved_members(frame, found, found.cells(problem), again, scope, fold)
 
+        def trained() -> Refined | None:
+            ranked = [each.judged for each in sorted(members, key=lambda each: each.error)]
+            families = leading_families(ranked, frame, slots, rivals=linear is not False)
+            rest = scope, other or validation, store, progress
+            return refined(families, search.objectives, table.reach, *rest)
+
         members: list[Member] = []
         names = OBJECTIVE_NAMES if search.objectives is kondo_objectives else None
         has_more_rows = len(data) > min(len(fold.train), _SEARCH_ROWS)
+        shared = names, scope, fold, validation != 0
         try:
             _evolve(evolution, search.generations, store if checkpoint else None, frame, progress)
             members += judged(refits=isinstance(search.solver, Ridge) and has_more_rows)
-            if refine:
-                more = refined_members(
-                    tuple(members), search.objectives, scope, fold, store, progress
-                )
-                with contextlib.closing(more):
-                    members.extend(more)
-            return pareto_set(members, names, scope, fold, validation != 0)
+            return pareto_set(members, trained() if refine else None, *shared)
         except KeyboardInterrupt:
             if evolution.state.objectives is None:
                 raise
-            members = members or judged(refits=False)
-            return pareto_set(members, names, scope, fold, validation != 0, interrupted=True)
+            return pareto_set(members or judged(refits=False), None, *shared, interrupted=True)
 
 
 def _evolve(

@@ -2,20 +2,23 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxsid.core.errors import InputError
-from jaxsid.core.parallel import in_threads
+from jaxsid.core.parallel import in_threads, thread_each
 from jaxsid.fit.rbf.greedy import cell_at
 from jaxsid.fit.rbf.search import Population
 from jaxsid.fit.scope import Scope
+from jaxsid.model.base import AbstractModel
 from jaxsid.model.held_out import error_table, held_out_errors
 from jaxsid.model.info import Deferred
 from jaxsid.model.pareto import ParetoSet, leaders, simplex_weights
 from jaxsid.model.single import Model
+from jaxsid.records.data import Record
 from jaxsid.search import rules
 from jaxsid.search.candidates import Errors
 from jaxsid.search.folds import Fold
@@ -35,11 +38,28 @@ class Member(NamedTuple):
     objectives: np.ndarray
     errors: Errors
     error: float
-    brief_table: Callable[[], Any] | None = None
+    brief_table: Callable[[], Any]
 
     @property
     def size(self) -> int:
         return self.judged.cell.centre_count  # pyright: ignore[reportAttributeAccessIssue]
+
+
+class Refined(NamedTuple):
+    """A trained network or an ensemble, with its centres in all and its mean objectives."""
+
+    model: AbstractModel
+    size: int
+    objectives: np.ndarray
+    error: float
+    notes: tuple[str, ...]
+
+
+def rehearse(frame: Model, cells: Any, scope: Scope, fold: Fold) -> None:
+    """Compile the program that judges such `cells` on another core, without waiting for it."""
+    u, y = (signal[: scope.warmup + 1] for signal in fold.judged.records[0])
+    brief = fold.judged.with_records([Record(np.zeros_like(u), np.zeros_like(y))])
+    thread_each(lambda data: stack_errors(frame, cells, data, scope), [brief])
 
 
 def evolved_members(
@@ -71,9 +91,9 @@ def evolved_members(
     return [*map(member, np.flatnonzero(found.front).tolist())]
 
 
-@jax.disable_jit(False)  # The stress test takes thousands of steps.
 def pareto_set(
     found: Sequence[Member],
+    refined: Refined | None,
     names: Sequence[str] | None,
     scope: Scope,
     fold: Fold,
@@ -85,48 +105,70 @@ def pareto_set(
     The leaders, which beat all smaller ones, are what a set prints and `select` returns. They get
     intervals at every horizon, which would make a file of hundreds slow to save.
     """
-    sizes, errors = np.array([m.size for m in found]), np.array([m.error for m in found])
-    kept = [i for i in np.lexsort((errors, sizes)) if errors[i] < np.inf]
-    if not kept:
+    members = sorted((m for m in found if m.error < np.inf), key=lambda m: (m.size, m.error))
+    if not members:
         raise InputError("every network diverges on these data; linear=False keeps them bounded")
-    members, sizes, errors = [found[i] for i in kept], sizes[kept], errors[kept]
-    # A network without centres is the linear model.
-    stress = Stress.of(scope, [(errors[0], members[0].judged)] if sizes[0] == 0 else [])
-    models, ranked = [each.refitted for each in members], np.argsort(errors, kind="stable").tolist()
-    best, is_stable = ranked[0], False
-    for i in (i for i in ranked if errors[i] <= rules.STABILITY_PRICE * errors[ranked[0]]):
-        versions = {id(each): each for each in (members[i].refitted, members[i].judged)}.values()
-        if (stable := next(filter(stress.passes, versions), None)) is not None:
-            best, is_stable, models[i] = i, True, stable
-            break
+    sizes, errors = np.array([m.size for m in members]), np.array([m.error for m in members])
+    values, models = [m.objectives for m in members], [m.refitted for m in members]
+    stable = None if refined else _most_accurate_stable(members, scope)
+    best = int(errors.argmin())
+    notes = {
+        "The search was interrupted; these are the best found until then.": interrupted,
+        f"Left out: {len(found) - len(members)} that diverged on the data.": found[len(members) :],
+        "Nothing was held out: the errors are those on the training records.": not held_out,
+        "A lower held-out error was passed over: that network is unstable away from the data.": (
+            stable and stable[0] != best
+        ),
+        "The accurate networks swing widely past the training inputs; keep within those.": (
+            not (stable or refined)
+        ),
+        "The best was refined from the leaders, and judged on other rows than the rest.": refined,
+    }
+    if stable:
+        best = stable[0]
+        models[best] = stable[1]
     if held_out:
         leading, rows = leaders(sizes, errors, best), jax.tree.map(np.copy, fold.held_out)
         for i, member in enumerate(members):
             # The networks from before the refit are the ones that have not seen these samples.
             whole = functools.partial(held_out_errors, member.judged, rows, scope.warmup)
-            table = whole if i in leading else member.brief_table or whole
-            models[i] = models[i].with_info(errors=Deferred(table))
-    notes = {
-        "The search was interrupted; these are the best found until then.": interrupted,
-        f"Left out: {len(found) - len(kept)} that diverged on the data.": len(found) > len(kept),
-        "Nothing was held out: the errors are those on the training records.": not held_out,
-        "A lower held-out error was passed over: that network is unstable away from the data.": (
-            best != ranked[0]
-        ),
-        "The accurate networks swing widely past the training inputs; keep within those.": (
-            not is_stable
-        ),
-    }
-    values = np.array([each.objectives for each in members]).T
-    names = names or [f"objective {index + 1}" for index in range(len(values))]
-    objectives = dict(zip(names, values, strict=True))
-    scored = [each.errors[~np.isnan(each.errors)] for each in members]
+            table = Deferred(whole if i in leading else member.brief_table)
+            models[i] = models[i].with_info(errors=table)
+    weights = simplex_weights(np.transpose([m.errors[~np.isnan(m.errors)] for m in members]))
+    every: list[AbstractModel] = [*models]
+    if refined:
+        best = int(np.searchsorted(sizes, refined.size, "right"))
+        every.insert(best, refined.model if held_out else refined.model.with_info(errors={}))
+        values.insert(best, refined.objectives)
+        added = (sizes, refined.size), (errors, refined.error), (weights, 0)
+        sizes, errors, weights = (np.insert(own, best, value) for own, value in added)
+    names = names or [f"objective {index + 1}" for index in range(len(values[0]))]
+    objectives = dict(zip(names, np.transpose(values), strict=True))
+    said = *(refined or scope).notes, *(note for note, applies in notes.items() if applies)
     return ParetoSet(
-        tuple(models),
+        tuple(every),
         {"centres": sizes} | {name: own for name, own in objectives.items() if name != "centres"},
         errors,
         best,
         scope.horizon,
-        scope.notes + tuple(note for note, applies in notes.items() if applies),
-        simplex_weights(np.transpose(scored)),
+        said,
+        weights,
     )
+
+
+@jax.disable_jit(False)  # The stress test takes thousands of steps.
+def _most_accurate_stable(members: Sequence[Member], scope: Scope) -> tuple[int, Model] | None:
+    """Its place, and the network with its new weights or else its old ones."""
+    # A network without centres is the linear model.
+    stress = Stress.of(scope, [(m.error, m.judged) for m in members[:1] if m.size == 0])
+    # Networks of one search fail alike, so the run that failed the last one goes first.
+    runs = [replace(stress, runs=stress.runs.with_records([run])) for run in stress.runs.records]
+    least = min(member.error for member in members)
+    for place, member in sorted(enumerate(members), key=lambda pair: pair[1].error):
+        if member.error > rules.STABILITY_PRICE * least:
+            break
+        for model in {id(each): each for each in (member.refitted, member.judged)}.values():
+            if (failed := next((run for run in runs if not run.passes(model)), None)) is None:
+                return place, model
+            runs.sort(key=lambda run: run is not failed)
+    return None

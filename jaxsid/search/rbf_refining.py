@@ -1,102 +1,66 @@
-"""The leading RBF networks, trained on at the search's horizon with their centres and widths."""
+"""The leading RBF networks, trained and averaged by the rules of `identify`."""
 
-import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsid.core.parallel import in_threads
-from jaxsid.core.precision import cast, working_precision
+from jaxsid.core.errors import InputError
+from jaxsid.core.precision import kernel
 from jaxsid.core.progress import Progress
-from jaxsid.fit.effort import Rung
-from jaxsid.fit.rbf.refit import stiffness
-from jaxsid.fit.refining import refine
+from jaxsid.fit.family import Family
+from jaxsid.fit.networks import network_lags
 from jaxsid.fit.scope import Scope
+from jaxsid.model.ensemble import weighted_members
 from jaxsid.model.prediction import record_errors
-from jaxsid.model.single import Model
 from jaxsid.records.data import Data
-from jaxsid.search.candidates import errors_of, overall
+from jaxsid.records.excerpts import at_most
+from jaxsid.search import rules
 from jaxsid.search.checkpoint import Checkpoint
-from jaxsid.search.folds import Fold
-from jaxsid.search.rbf_members import Member
-from jaxsid.search.refit import safer
-from jaxsid.search.stability import Stress
+from jaxsid.search.folds import make_folds
+from jaxsid.search.identify import search
+from jaxsid.search.rbf_members import Refined
 
-# The best network of up to each size moves its centres and widths. Larger ones have too many.
-_MOVING_SIZES = 8, 16
-# The decay falls, so a network passes from its start to flexible, and held-out rows pick a point.
-_RUNGS = (
-    Rung(10, 100, None, 4000),
-    Rung(10, 20, None, 4000),
-    Rung(12, 4, None, 6000),
-    Rung(20, 0.8, None, 8000),
-    Rung(40, 0.1, None, 12_000),
-)
-_PATIENCE, _REFIT_STEPS, _REFIT_ROWS = 2, 12, 30_000
+# Of the work of `identify`, which has more families to tell apart.
+_WORK_SHARE = 0.6
 
 
-def refined_members(
-    members: Sequence[Member],
+def refined(
+    families: Sequence[Family],
     objectives: Callable,
+    reach: int,
     scope: Scope,
-    fold: Fold,
+    validation: Data | float | None,
     store: Checkpoint,
     progress: Progress,
-) -> Generator[Member, None, None]:
-    """Those leaders, trained, whose held-out error has fallen."""
-    ranked = sorted((each for each in members if each.error < np.inf), key=lambda each: each.error)
-    small = (next((m for m in ranked if 0 < m.size <= most), None) for most in _MOVING_SIZES)
-    jobs = [(each, True) for each in {id(each): each for each in small if each}.values()]
-    jobs += [(each, False) for each in ranked[:1]]
-    stress, stop = Stress.of(scope, []), threading.Event()
-
-    def improved(job: tuple[Member, bool]) -> Member | None:
-        leader, moves = job
-        cell: Any = leader.judged.cell
-        model = anchor = leader.judged.replaced(cell=cell.adapting(moves))
-        pulls = stiffness(cell.padded().adapting(moves))
-
-        def trained(model: Model, data: Data, rung: Rung) -> Model:
-            label = f"{leader.size} centres, error {leader.error:.5g}, {moves} {rung} {len(data)}"
-            if stored := store.get(label, model):
-                return stored[0]
-            model = refine(model, data, rung, scope, anchor, lambda _: pulls, stop=stop).model
-            if not stop.is_set():
-                store.put(label, model, None)
-            return model
-
-        best, best_rung, waited = leader, None, 0
-        for rung in _RUNGS:
-            model = trained(model, fold.train, rung)
-            errors, waited = errors_of(model, fold.judged, scope), waited + 1
-            if overall(errors) < best.error:
-                best = Member(model, model, leader.objectives, errors, overall(errors))
-                best_rung, waited = rung, 0
-            if waited > _PATIENCE or stop.is_set():
-                break
-        if best_rung is None:
-            return None
-        last = replace(best_rung, steps=_REFIT_STEPS, rows=_REFIT_ROWS)
-        final = safer(best.judged, trained(best.judged, scope.data, last), scope, stress)
-        values = _objectives(objectives, best.judged, fold.sample, scope)
-        return best._replace(refitted=final.trimmed(), objectives=values)
-
+) -> Refined | None:
+    """The most accurate outcome of training these `families`, or None if none is stable."""
+    effort = replace(scope.effort, work=_WORK_SHARE * scope.effort.work)
+    scope = replace(scope, warmup=max(reach, network_lags(scope).reach), effort=effort)
     try:
-        progress("refining the leaders", 0, len(jobs))
-        for done, member in enumerate(in_threads(improved, jobs), 1):
-            yield from [member] if member else []
-            store.save()
-            progress("refining the leaders", done, len(jobs))
-    finally:
-        stop.set()
-        store.save()
+        found = search(families, scope, make_folds(scope, validation), store, progress)
+    except InputError:
+        return None
+    model = found.select()
+    parts: list[Any] = weighted_members(model)
+    values = [_objectives(objectives, member, scope) for member, _ in parts]
+    return Refined(
+        model,
+        sum(member.cell.centre_count for member, _ in parts),
+        np.average(values, axis=0, weights=[weights.mean() for _, weights in parts]),
+        found.errors.min(),
+        found.notes,
+    )
 
 
-def _objectives(objectives: Callable, model: Model, data: Data, scope: Scope) -> np.ndarray:
-    errors = record_errors(model, data, 1, scope.warmup) / model.scaling.y_scale
-    with working_precision():
-        given = jax.device_put(cast((model.cell, np.nanmean(errors**2, axis=0))))
-        return np.asarray(objectives(*given, None))
+def _objectives(objectives: Callable, model: Any, scope: Scope) -> np.ndarray:
+    errors = record_errors(model, at_most(scope.data, rules.SCREENING_ROWS), 1, scope.warmup)
+    mse = np.nanmean((errors / model.scaling.y_scale) ** 2, axis=0)
+    return np.asarray(_judged(objectives, model.cell.padded(), mse))
+
+
+@kernel
+def _judged(objectives: Callable, cell: Any, mse: Any) -> jax.Array:
+    return jax.numpy.asarray(objectives(cell, mse, None))

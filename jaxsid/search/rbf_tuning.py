@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from jaxsid.cells.linear import determinant_roots
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
 from jaxsid.core.precision import pad_axis
@@ -34,6 +34,8 @@ _SHAPES = (("width", (0.35, 0.8, 5.0)), ("fading", (0.25, 1.0)), ("balance", (0.
 _FINALISTS = 4
 # The least that an axis counts. Widths stay finite, so that training can still move them.
 _FAINTEST = 1e-3
+# Far from the centres only the linear part acts. If that is unstable, the error counts this much.
+_UNSTABLE = 1.1
 
 
 class Choice(NamedTuple):
@@ -112,11 +114,11 @@ def tuned(
         problem = make_problem(*rows, centres, widths[None], linear=choice.linear)
         ridges = _RIDGES * likeliest_ridge(problem, slots) if ridge is None else np.array([ridge])
         sizes = np.ceil(slots * _SIZE_SHARES).astype(int)
-        stacks = (greedy_cells(problem, each, sizes.tolist(), slots) for each in ridges)
-        cells = jax.tree.map(lambda *leaves: np.concatenate(leaves), *stacks)
+        cells = greedy_cells(problem, ridges.tolist(), sizes.tolist())
         frame = Model(cell_at(cells, 0), common, scaling, Info(scope.data.channels))
         frame = frame.replaced(**reaches)
         errors = overall_each(stack_errors(frame, cells, fold.judged, scope))
+        errors *= np.where(_largest_poles(cells, common.y) > 1, _UNSTABLE, 1)
         # On few held-out samples, a larger table must win clearly.
         handicap = 1 + table.size / len(fold.held_out)
         return min(errors) * handicap, float(_RIDGES[np.argmin(errors) // len(sizes)])
@@ -138,6 +140,16 @@ def tuned(
     for changes in [*stages, [{"table": choice.table} for choice in finalists], bounded]:
         best = min([best, *ranked(changes)], key=trial)
     return best._replace(ridge=trial(best)[1])
+
+
+def _largest_poles(cells: Any, taps: Taps) -> np.ndarray:
+    """The radius of the largest pole of each stacked network's linear part."""
+    count, outputs = cells.bias.shape
+    polynomials = np.zeros((count, outputs, outputs, taps.reach + 1))
+    polynomials[..., 0] = np.eye(outputs)
+    slopes = np.nan_to_num(cells.linear[..., : len(taps.lag)])
+    np.subtract.at(polynomials, (..., taps.channel, taps.lag), slopes)
+    return np.array([abs(determinant_roots(each)).max(initial=0) for each in polynomials])
 
 
 def _in_common_shape(

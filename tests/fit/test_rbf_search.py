@@ -10,7 +10,7 @@ from jaxsid.core.precision import kernel
 from jaxsid.fit import rbf
 from jaxsid.fit.rbf.evaluation import Evaluate
 
-# With 64 candidates, the shapes of test_rbf.py, whose compiled search then serves here too.
+# With 64 candidates, the shapes of test_pareto_rbf.py, so that both share a compiled search.
 SMALL = rbf.Search(population=16, generations=6, max_centres=14)
 RIDGE = 0.05
 

@@ -15,6 +15,7 @@ from jaxsid import Data, InputError, Lags
 from jaxsid.fit import rbf
 from jaxsid.fit.rbf.rows import Rows
 from jaxsid.fit.scope import scope_of
+from jaxsid.model.ensemble import weighted_members
 from jaxsid.model.held_out import held_out_errors
 from jaxsid.search.rbf_tuning import tables_for
 from jaxsid.search.stability import Stress
@@ -100,14 +101,17 @@ def test_ctrl_c_returns_the_best_so_far_and_a_checkpoint_goes_on_from_there(tmp_
 
 
 def test_refining_removes_the_bias_of_output_noise_and_is_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxsid.search.rbf_refining._WORK_SHARE", 0.2)
     data, clean = plant(0, noise=0.2), plant(1, noise=0)
     options = FIXED | {"refine": True, "checkpoint": tmp_path / "state"}
     refined = jaxsid.fit_pareto_rbf(data, LAGS, **options)
     plain = jaxsid.fit_pareto_rbf(data, LAGS, **FIXED)
     assert error(refined, clean) < 0.85 * error(plain, clean)
-    assert any(member.cell.adaptive for member in refined) and refined.best.info.errors
-    assert [len(member.cell.centres) for member in refined] == sorted(refined.sizes)
-    monkeypatch.setattr("jaxsid.search.rbf_refining.refine", None)
+    cells = [[part.cell for part, _ in weighted_members(member)] for member in refined]
+    assert [sum(len(cell.centres) for cell in own) for own in cells] == sorted(refined.sizes)
+    assert any(cell.adaptive for cell in cells[refined.best_index]) and refined.best.info.errors
+    assert len(refined) == len(plain) + 1 and error(refined.ensemble("fitted"), clean) < 0.3
+    monkeypatch.setattr("jaxsid.search.halving.refine", None)
     np.testing.assert_array_equal(
         jaxsid.fit_pareto_rbf(data, LAGS, **options).errors, refined.errors
     )

@@ -7,13 +7,15 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsid import evolve
 from jaxsid.core.precision import pad_axis, platform
 from jaxsid.evolve import arrays
 from jaxsid.fit.rbf.problem import Problem, slots_of_each
-from jaxsid.fit.rbf.solvers import Ridge
+from jaxsid.fit.rbf.solvers import Ridge, ridge_weights
+from jaxsid.solvers.control import unbatched
 
 # Each size class compiles the solver once more. Larger batches outgrow a core's cache.
 _CLASSES, _NARROWEST, _BATCH = 4, 8, 4
@@ -41,7 +43,7 @@ class Evaluate(eqx.Module):
     ) -> evolve.Evaluation:
         problem, extra = args
 
-        def solve(key: PRNGKeyArray | None, rows: Array, active: Array) -> Solution:
+        def solve(key: PRNGKeyArray, rows: Array, active: Array) -> Solution:
             subset = problem.subset(rows, active)
             weights, bias = self.solver(key, problem, subset)
             return weights, bias, problem.mse(subset, weights, bias)
@@ -54,38 +56,32 @@ class Evaluate(eqx.Module):
         # Other solvers' answers may depend on the padding, and an accelerator wants one batch.
         suits = isinstance(self.solver, Ridge) and platform() == "cpu"
         if by_size and suits and self.slots >= _CLASSES * _NARROWEST:
-            solution = _in_size_classes(jax.vmap(lambda *own: solve(None, *own)), rows, active)
+            weights = _in_size_classes(problem, rows, active)
+            mse = jax.vmap(problem.ridge_mse)(rows, weights)
+            solution = weights, problem.best_bias(rows, weights), mse
         else:
             solution = jax.vmap(solve)(keys, rows, active)
         return evolve.Evaluation(jax.vmap(judge)(rows, active, *solution), info=solution[:2])
 
 
+@unbatched  # Under `vmap`, a switch would run all of its branches.
 def _in_size_classes(
-    solve: Callable[[Array, Array], Solution],
-    rows: Int[Array, "pop slots"],
-    active: Bool[Array, "pop slots"],
-) -> Solution:
-    """`solve(rows, active)`, with each network cut to the narrowest of a few widths that holds it.
+    problem: Problem, rows: Int[Array, "pop slots"], active: Bool[Array, "pop slots"]
+) -> Float[Array, "pop outputs slots"]:
+    """`Ridge`'s weights, in batches of like size, each cut to the narrowest width that holds it."""
+    (count, slots), penalty = rows.shape, problem.penalty
+    widths = [slots * (index + 1) // _CLASSES for index in range(_CLASSES)]
 
-    Networks are solved in order of size, a batch at a time. A class's last batch runs over into
-    larger networks, whose own class then replaces those answers.
-    """
-    count, slots = rows.shape
-    sizes = active.sum(axis=1, dtype=jnp.int32)
-    order = arrays.order_by(sizes)
-    queue = pad_axis(rows[order], count + _BATCH), pad_axis(active[order], count + _BATCH)
-    solution = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, *queue))
+    def solve(width: int, rows: Array, active: Array) -> Array:
+        subsets = jax.vmap(problem.subset)(rows[:, :width], active[:, :width])
+        return pad_axis(jax.vmap(ridge_weights, (0, None))(subsets, penalty), slots, axis=2)
 
-    def batch(width: int, first: Array, index: Array, solution: Solution) -> Solution:
-        at = first + index * _BATCH
-        own = (jax.lax.dynamic_slice_in_dim(part, at, _BATCH)[:, :width] for part in queue)
-        weights, *others = solve(*own)
-        write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=at, axis=0)
-        return jax.tree.map(write, solution, (pad_axis(weights, slots, axis=2), *others))
+    def batch(own: tuple[Array, Array]) -> Array:
+        too_narrow = own[1][-1, np.array(widths[:-1])].sum(dtype=jnp.int32)
+        return jax.lax.switch(too_narrow, [functools.partial(solve, w) for w in widths], *own)
 
-    first = jnp.int32(0)
-    for width in (slots * (index + 1) // _CLASSES for index in range(_CLASSES)):
-        end = (sizes <= width).sum(dtype=jnp.int32)
-        batches, body = (end - first + _BATCH - 1) // _BATCH, functools.partial(batch, width, first)
-        solution, first = jax.lax.fori_loop(jnp.int32(0), batches, body, solution), end
-    return arrays.take(solution, arrays.unsort(jnp.arange(count, dtype=jnp.int32), order))
+    places = arrays.places(active.sum(axis=1, dtype=jnp.float32))
+    order = arrays.unsort(jnp.arange(count, dtype=jnp.uint32), places)
+    order = jnp.pad(order, (0, -count % _BATCH), mode="edge")
+    weights = jax.lax.map(batch, arrays.take((rows, active), order.reshape(-1, _BATCH)))
+    return weights.reshape(-1, *weights.shape[2:])[places]

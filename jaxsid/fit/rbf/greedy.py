@@ -23,7 +23,7 @@ from jaxsid.records.data import Data
 from jaxsid.records.lags import Regressors
 from jaxsid.solvers.forward import forward_select
 
-_PATH_ROWS, _PATH_CANDIDATES = 8192, 256
+PATH_ROWS, _PATH_CANDIDATES = 8192, 256
 _WIDTHS, _SIZES = (1.0, 2.0, 0.5), (4, 8, 16)
 
 
@@ -38,10 +38,13 @@ def greedy_masks(problem: Problem, steps: int) -> Bool[Any, "sizes candidates"]:
     return step[None, :] < xp.arange(steps + 1)[:, None]
 
 
-def greedy_cells(problem: Problem, ridge: float, sizes: Sequence[int], slots: int) -> RBF:
-    """The stack of greedy networks of these sizes."""
-    own = problem._replace(ridge=np.asarray(ridge, float))
-    return ridge_cells(own, greedy_masks(own, slots)[np.minimum(sizes, slots)], slots)
+def greedy_cells(problem: Problem, ridges: Sequence[float], sizes: Sequence[int]) -> RBF:
+    """The stack of greedy networks of each ridge and size. The middle ridge picks the centres."""
+    problems = [problem._replace(ridge=np.asarray(ridge, float)) for ridge in ridges]
+    slots = min(max(*sizes, 1), len(problem.centres))
+    masks = greedy_masks(problems[len(ridges) // 2], slots)[np.minimum(sizes, slots)]
+    stacks = (ridge_cells(each, masks, slots) for each in problems)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *stacks)
 
 
 def cell_at(cells: RBF, index: int) -> RBF:
@@ -71,11 +74,10 @@ def greedy_rbf_path(
     """
     check_shared_lags(table)
     scaling, info = Scaling.of(data), Info.of(data)
-    rows = Rows.of(data, table, scaling, _PATH_ROWS)
+    rows = Rows.of(data, table, scaling, PATH_ROWS)
     centres = rows.candidates(max(_PATH_CANDIDATES, 2 * max(sizes)), host_generator(key))
     problem = make_problem(*rows, centres, width * rows.spread())
-    slots = min(max(*sizes, 1), len(centres))
-    cells = greedy_cells(problem, likeliest_ridge(problem, max(sizes)), sizes, slots)
+    cells = greedy_cells(problem, [likeliest_ridge(problem, max(sizes))], sizes)
     return [Model(cell_at(cells, index), table, scaling, info) for index in range(len(sizes))]
 
 

@@ -65,10 +65,17 @@ class Problem(NamedTuple):
     ) -> Float[Array, " outputs"]:
         """The one-step mean squared error, no lower than rounding can resolve."""
         change = (weights * (weights @ subset.gram - 2 * subset.correlations)).sum(axis=1)
+        return self._resolved(change) + (bias - self.best_bias(subset.rows, weights)) ** 2
+
+    def ridge_mse(self, rows: Array, weights: Float[Array, "outputs slots"]) -> Array:
+        """The same without the Gram matrix, for weights that solve the normal equations."""
+        gains = weights * (self.correlations[:, rows] + self.penalty * weights)
+        return self._resolved(-gains.sum(axis=1))
+
+    def _resolved(self, change: Array) -> Array:
         resolution = jnp.finfo(self.gram.dtype)
         floor = resolution.eps * self.variances + resolution.tiny
-        misplaced = bias - self.best_bias(subset.rows, weights)
-        return jnp.maximum(self.variances + change, floor) + misplaced**2
+        return jnp.maximum(self.variances + change, floor)
 
     def cell(self, rows: Any, active: Any, weights: Any, bias: Any) -> RBF:
         """The network with these weights, or a stack of them. Inactive slots are padding."""

@@ -1,9 +1,5 @@
-"""Fitting chosen centres again: weights from every row, and how firmly training holds them."""
+"""The weights of chosen centres, fitted again to every row in bounded memory."""
 
-from typing import Any
-
-import equinox as eqx
-import jax
 import numpy as np
 
 from jaxsid.cells.rbf import RBF, gaussian_basis
@@ -39,11 +35,3 @@ def refitted(
     moments = (products[len(known) :, len(known) :] - across.T @ more) / rows
     whole = reduced(centres, widths, moments, known[0], known[1:], rows, problem.ridge)
     return ridge_cells(whole, masks[:, used], slots)
-
-
-def stiffness(cell: RBF) -> Any:
-    """A centre or a width moves in units of the width, and the less the larger its weight is."""
-    pulls = (1 + (cell.weights**2).sum(axis=0))[:, None] / cell.widths**2
-    marks = jax.tree.map(lambda mark: np.asarray(mark, float), cell.decayed())
-    marks = eqx.tree_at(lambda own: (own.centres, own.widths), marks, (pulls, pulls))
-    return marks if cell.linear is None else eqx.tree_at(lambda own: own.linear, marks, np.ones(()))

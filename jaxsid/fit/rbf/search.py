@@ -42,6 +42,7 @@ KONDO = MappingProxyType(
         "max_centres": None,
         "solver": UNDX(),
         "rank": evolve.fonseca_rank,
+        "diversity": evolve.crowding_distance,
         "crossover_rate": 0.7,
         "mutation_rate": 0.1,
         "greedy": False,
@@ -71,7 +72,7 @@ class Search(eqx.Module):
     - `mutation_rate` is per bit; by default one bit flips per child, on average.
     - `greedy` puts greedy forward selection's networks in the first population and in the result.
     - `density` is the share of set bits in the random first masks; by default sizes spread evenly.
-    - `rank` and `spares` are as in `evolve.NSGA2`.
+    - `rank`, `spares` and `diversity` are as in `evolve.NSGA2`.
     """
 
     population: int = 200
@@ -85,6 +86,7 @@ class Search(eqx.Module):
     greedy: bool = True
     density: float | None = None
     spares: float = 0.25
+    diversity: Callable = evolve.spacing
 
     def __check_init__(self) -> None:
         check_count(self.population, "population", 2)
@@ -98,7 +100,7 @@ class Search(eqx.Module):
         for name in ("crossover_rate", "mutation_rate", "density"):
             if (rate := getattr(self, name)) is not None and not 0 <= rate <= 1:
                 raise InputError(f"{name} is a probability, so it cannot be {rate}")
-        for name in ("solver", "objectives", "rank"):
+        for name in ("solver", "objectives", "rank", "diversity"):
             if not callable(value := getattr(self, name)):
                 raise InputError(f"{name} must be a function or a module, not {value!r}")
 
@@ -148,7 +150,7 @@ class Evolution:
             rank=search.rank,
             spares=search.spares,
             batched=True,
-            diversity=evolve.crowding_distance,
+            diversity=search.diversity,
         )
         with working_precision(key, problem, args):
             self._args = jax.tree.map(_on_device, cast((problem, args)))
@@ -159,6 +161,11 @@ class Evolution:
                 as_key(key), *sizes, search.density, self._greedy
             )
         self.state = self._first
+
+    @property
+    def individuals(self) -> int:
+        """How many rows `population` has."""
+        return len(self._first.genomes) + (0 if self._greedy is None else len(self._greedy))
 
     def advance(self, generations: int, progress: Callable | None = None) -> None:
         self.state = self._run(self.state, generations, progress)

@@ -17,12 +17,15 @@ class Ridge(eqx.Module):
     """Least squares with the problem's ridge: one small Cholesky factorisation per network."""
 
     def __call__(self, key: PRNGKeyArray | None, problem: Problem, subset: Subset) -> Weights:
-        diagonal = jnp.where(subset.active, problem.penalty, 1)
-        # The matrix is symmetric, and its transpose is already in LAPACK's column order.
-        system = (subset.gram + jnp.diag(diagonal)).T
-        factor = jax.lax.linalg.cholesky(system, symmetrize_input=False)
-        weights = jax.scipy.linalg.cho_solve((factor, True), subset.correlations.T).T
+        weights = ridge_weights(subset, problem.penalty)
         return weights, problem.best_bias(subset.rows, weights)
+
+
+def ridge_weights(subset: Subset, penalty: Float[Array, ""]) -> Float[Array, "outputs slots"]:
+    # The matrix is symmetric, and its transpose is already in LAPACK's column order.
+    system = (subset.gram + jnp.diag(jnp.where(subset.active, penalty, 1))).T
+    factor = jax.lax.linalg.cholesky(system, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), subset.correlations.T).T
 
 
 def ridge_cells(
