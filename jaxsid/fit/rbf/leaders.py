@@ -57,12 +57,12 @@ def leading_families(
         return [(width, size) for width, size in structures if size <= most]
 
     (greedy,) = FAMILIES
-    options: Any = {"fitted": True, "stiffness": _stiffness}
+    options: Any = {"stiffness": _stiffness, "built_in": True}
     families = [
-        Family("affine", lambda _: [0], leader, linear=True, **options),
-        Family("leader", lambda _: filter(None, leaders), leader, **options),
-        Family("greedy", within_limit, greedy.start, **options),
-        Family("blank", lambda _: _BLANK_WIDTHS, blank, stiffness=_stiffness),
+        Family("affine", lambda _: [0], leader, fitted=True, linear=True, **options),
+        Family("leader", lambda _: filter(None, leaders), leader, fitted=True, **options),
+        Family("greedy", within_limit, greedy.start, fitted=True, **options),
+        Family("blank", lambda _: _BLANK_WIDTHS, blank, **options),
     ]
     return families if rivals else families[:2]
 
