@@ -1,8 +1,8 @@
 """`fit_pareto_rbf` and `evolve.run` beside pymoo; with a data folder, the command's test errors.
 
 pymoo gets the regression, width and ridge that the whole call chose, and the same operators,
-first-population rule and number of evaluations. Its time is that of its search alone, with one BLAS
-thread or with all, whichever is faster for it.
+first-population rule and number of evaluations. It keeps its own crowding distance. Its time is
+that of its search alone, with one BLAS thread or with all, whichever is faster for it.
 """
 
 # pymoo and LAPACK's wrappers have no type annotations, and the inferred ones are wrong.
@@ -10,7 +10,6 @@ thread or with all, whichever is faster for it.
 
 import collections
 import functools
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -146,14 +145,14 @@ def theirs(solver: Solver, seed: int, generations: int = GENERATIONS) -> Any:
     return result.pop.get("F", "X")
 
 
-def quickest_threads(solver: Solver) -> int:
+def quickest_threads(solver: Solver) -> int | None:
     """Whether pymoo is faster with one BLAS thread or with all, from short runs of each."""
 
-    def seconds(threads: int) -> float:
+    def seconds(threads: int | None) -> float:
         with threadpool_limits(threads, "blas"):
             return harness.timed(lambda: theirs(solver, SEEDS, TRIAL_GENERATIONS))[0]
 
-    return min([1, os.cpu_count() or 1] * 2, key=seconds)
+    return min([1, None] * 2, key=seconds)
 
 
 def against_pymoo() -> Table:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxsid.core.errors import InputError
-from jaxsid.core.precision import kernel
+from jaxsid.core.precision import cast, working_precision
 from jaxsid.core.progress import Progress
 from jaxsid.fit.family import Family
 from jaxsid.fit.networks import network_lags
@@ -58,9 +58,5 @@ def refined(
 def _objectives(objectives: Callable, model: Any, scope: Scope) -> np.ndarray:
     errors = record_errors(model, at_most(scope.data, rules.SCREENING_ROWS), 1, scope.warmup)
     mse = np.nanmean((errors / model.scaling.y_scale) ** 2, axis=0)
-    return np.asarray(_judged(objectives, model.cell.padded(), mse))
-
-
-@kernel
-def _judged(objectives: Callable, cell: Any, mse: Any) -> jax.Array:
-    return jax.numpy.asarray(objectives(cell, mse, None))
+    with working_precision():
+        return np.asarray(objectives(*jax.device_put(cast((model.cell.padded(), mse))), None))
