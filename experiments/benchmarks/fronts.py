@@ -6,6 +6,7 @@ evaluations. pymoo's runs take about ten minutes, so a folder may be named to ke
 
 # pymoo has no type annotations, and the inferred ones are wrong.
 # pyright: reportArgumentType=false, reportAttributeAccessIssue=false, reportOptionalMemberAccess=false
+# pyright: reportReturnType=false
 
 import functools
 import itertools

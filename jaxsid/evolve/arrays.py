@@ -150,7 +150,7 @@ def stored(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     )
 
 
-def take(tree: PyTree, rows: Array) -> PyTree:
+def take(tree: PyTree, rows: Array | np.ndarray) -> PyTree:
     """The given rows of every leaf. None is negative."""
     rows = rows.astype(np.uint32)
     return jax.tree.map(lambda leaf: leaf[rows], tree)

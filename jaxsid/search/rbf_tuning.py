@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsid.cells.linear import determinant_roots
 from jaxsid.core.errors import InputError
 from jaxsid.core.parallel import in_threads
 from jaxsid.core.precision import pad_axis
 from jaxsid.core.progress import Progress
-from jaxsid.fit.rbf.greedy import cell_at, greedy_cells
+from jaxsid.fit.rbf.greedy import cell_at, greedy_cells, largest_poles
 from jaxsid.fit.rbf.problem import make_problem
 from jaxsid.fit.rbf.rows import Rows, likeliest_ridge
 from jaxsid.fit.scope import Scope
@@ -118,7 +117,7 @@ def tuned(
         frame = Model(cell_at(cells, 0), common, scaling, Info(scope.data.channels))
         frame = frame.replaced(**reaches)
         errors = overall_each(stack_errors(frame, cells, fold.judged, scope))
-        errors *= np.where(_largest_poles(cells, common.y) > 1, _UNSTABLE, 1)
+        errors *= np.where(largest_poles(cells, common.y) > 1, _UNSTABLE, 1)
         # On few held-out samples, a larger table must win clearly.
         handicap = 1 + table.size / len(fold.held_out)
         return min(errors) * handicap, float(_RIDGES[np.argmin(errors) // len(sizes)])
@@ -140,16 +139,6 @@ def tuned(
     for changes in [*stages, [{"table": choice.table} for choice in finalists], bounded]:
         best = min([best, *ranked(changes)], key=trial)
     return best._replace(ridge=trial(best)[1])
-
-
-def _largest_poles(cells: Any, taps: Taps) -> np.ndarray:
-    """The radius of the largest pole of each stacked network's linear part."""
-    count, outputs = cells.bias.shape
-    polynomials = np.zeros((count, outputs, outputs, taps.reach + 1))
-    polynomials[..., 0] = np.eye(outputs)
-    slopes = np.nan_to_num(cells.linear[..., : len(taps.lag)])
-    np.subtract.at(polynomials, (..., taps.channel, taps.lag), slopes)
-    return np.array([abs(determinant_roots(each)).max(initial=0) for each in polynomials])
 
 
 def _in_common_shape(

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
+from jaxsid.cells.linear import determinant_roots
 from jaxsid.cells.rbf import RBF
 from jaxsid.core.errors import InputError
 from jaxsid.core.precision import array_module, host_generator
@@ -20,7 +21,7 @@ from jaxsid.model.info import Info
 from jaxsid.model.scaling import Scaling
 from jaxsid.model.single import Model
 from jaxsid.records.data import Data
-from jaxsid.records.lags import Regressors
+from jaxsid.records.lags import Regressors, Taps
 from jaxsid.solvers.forward import forward_select
 
 PATH_ROWS, _PATH_CANDIDATES = 8192, 256
@@ -54,6 +55,16 @@ def cell_at(cells: RBF, index: int) -> RBF:
     parts = centres[index, kept], widths[index, kept], weights[index][:, kept], bias[index]
     # Ten times quicker than the constructor, which counts with hundreds of networks.
     return structure.unflatten([*parts, linear, kept[kept]])
+
+
+def largest_poles(cells: Any, taps: Taps) -> np.ndarray:
+    """The radius of the largest pole of each stacked network's linear part."""
+    count, outputs = cells.bias.shape
+    polynomials = np.zeros((count, outputs, outputs, taps.reach + 1))
+    polynomials[..., 0] = np.eye(outputs)
+    for place, (channel, lag) in enumerate(zip(taps.channel, taps.lag, strict=True)):
+        polynomials[..., channel, lag] -= np.nan_to_num(cells.linear[..., place])
+    return np.array([abs(determinant_roots(each)).max(initial=0) for each in polynomials])
 
 
 def check_shared_lags(table: Regressors) -> None:
