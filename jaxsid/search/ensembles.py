@@ -5,7 +5,9 @@ held-out rows. Members are taken fold by fold, so a candidate that went wrong on
 lends its models from the others.
 """
 
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +34,8 @@ class Member(NamedTuple):
         return self.candidate.fits[self.fold]
 
 
-class Mixture(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Mixture:
     members: list[Member]
     weights: Weights
 
@@ -48,7 +51,7 @@ class Mixture(NamedTuple):
         errors = np.log([member.candidate.typical_errors for member in self.members])
         return rules.LEASH * np.exp((self.weights * errors).sum(axis=0))
 
-    @property
+    @functools.cached_property
     def errors(self) -> Errors:
         """Those of each fold's members, on the rows that were held out from them."""
         parts, leash = [], self.leash
@@ -58,6 +61,10 @@ class Mixture(NamedTuple):
             unscored = np.isnan(errors).any(axis=0)
             parts.append(np.where(unscored, np.nan, leashed_mean(errors, own.weights, leash)))
         return np.vstack(parts)
+
+    @property
+    def error(self) -> float:
+        return overall(self.errors)
 
     def within(self, fold: int) -> "Mixture":
         places = [place for place, member in enumerate(self.members) if member.fold == fold]

@@ -20,8 +20,8 @@ from jaxsid.model.single import Model
 from jaxsid.records.data import Data
 from jaxsid.records.excerpts import at_most
 from jaxsid.search import choice, rules
-from jaxsid.search.candidates import Candidate, overall, rmse
-from jaxsid.search.ensembles import Member, hedged, mixture
+from jaxsid.search.candidates import Candidate, rmse
+from jaxsid.search.ensembles import Member, Mixture, hedged, mixture
 from jaxsid.search.folds import Fold
 from jaxsid.search.halving import adapted
 from jaxsid.search.refit import error_on_all_rows, errors_on_all_rows, safer
@@ -43,32 +43,7 @@ def finish(
     """An `interrupted` search is not refitted."""
     linear = [each for each in pool if each.family.linear]
     stress = Stress.of(scope, [(each.error, each.fits[0].model) for each in linear])
-    passes = functools.cache(lambda fit: stress.passes(fit.model))
-
-    def is_safe(candidate: Candidate) -> bool:
-        # An exact model is the plant, however that behaves, and so are the user's own equations.
-        known = candidate.exact or candidate.physical
-        return known or all(map(passes, candidate.fits))
-
-    front = choice.front(pool, is_safe)
-    if not front:
-        raise InputError("no model can be fitted within the limits given")
-    combines = scope.diagnosis.identifiable and not front[-1].exact
-    mixed = mixture(pool, scope, passes) if combines else None
-    linear_front = choice.front(linear, is_safe)
-    mixtures = [hedged(mixed, each, scope) for each in linear_front[-1:]] + [mixed] if mixed else []
-    mixed = next((each for each in mixtures if overall(each.errors) < front[-1].error), None)
-    rivals = [each.errors for each in mixtures + front[::-1]]
-    # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
-    trusted = [each for each in pool if each.final and is_safe(each)]
-    trusted.sort(key=lambda each: not each.physical)
-    best = choice.first_unbeaten(trusted + linear_front + front, rivals)
-    best = best or (None if mixed else front[-1])
-    if best and best not in front:
-        front = choice.front([each for each in pool if not choice.dominates(each, best)], is_safe)
-    front = choice.thinned(front, best, 8 if scope.effort.wide else 4)
-    front = [each for each in front if each.family is not CONSTANT or each is best]
-
+    front, best, mixed = _chosen(pool, scope, stress)
     sample = at_most(scope.data, scope.effort.refit_rows)
 
     def final(job: tuple[Member, bool]) -> Model:
@@ -94,7 +69,7 @@ def finish(
         parts = map(mixed.within, range(len(folds)))
         by_fold = [own.of_models([m.fit.model for m in own.members], scope) for own in parts]
         own = [models[member] for member in members]
-        error = overall(mixed.errors)
+        error = mixed.error
         if not folds[1:]:
             mixed = mixed.reweighted(np.array([rmse(errors_on_all_rows(m, scope)) for m in own]))
         finals.append(_Final(mixed.of_models(own, scope), by_fold, error))
@@ -105,6 +80,41 @@ def finish(
         hint = " Try a short horizon." * (scope.horizon == "free")
         notes += (f"No model predicts clearly better than a constant.{hint}",)
     return _as_set(finals, chosen, scope, folds, notes)
+
+
+def _chosen(
+    pool: Sequence[Candidate], scope: Scope, stress: Stress
+) -> tuple[list[Candidate], Candidate | None, Mixture | None]:
+    """The front, its best member or None for the ensemble, and any ensemble."""
+    passes = functools.cache(lambda fit: stress.passes(fit.model))
+
+    def is_safe(candidate: Candidate) -> bool:
+        # An exact model is the plant, however that behaves, and so are the user's own equations.
+        return candidate.exact or candidate.physical or all(map(passes, candidate.fits))
+
+    front = choice.front(pool, is_safe)
+    if not front:
+        raise InputError("no model can be fitted within the limits given")
+    linear = choice.front([each for each in pool if each.family.linear], is_safe)
+    combines = scope.diagnosis.identifiable and not front[-1].exact
+    plain = mixture(pool, scope, passes) if combines else None
+    mixtures = [*(hedged(plain, each, scope) for each in linear[-1:]), plain] if plain else []
+    mixed = next((each for each in mixtures if each.error < rules.LUCK * front[-1].error), None)
+    # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
+    trusted = [each for each in pool if each.final and is_safe(each)]
+    trusted.sort(key=lambda each: not each.physical)
+    rivals = [each.errors for each in (*mixtures, *front[::-1])]
+    best = choice.first_unbeaten(trusted + linear + front, rivals)
+    best = best or (None if mixed else front[-1])
+    # Whatever would dominate the best does so by luck, and stays out of the set.
+    if best and best not in front:
+        front = choice.front([each for each in pool if not choice.dominates(each, best)], is_safe)
+    if mixed and not best:
+        front = [each for each in front if each.error > mixed.error]
+    elif mixed and mixed.error >= front[-1].error:
+        mixed = None
+    front = choice.thinned(front, best, 8 if scope.effort.wide else 4) if front else []
+    return [each for each in front if each.family is not CONSTANT or each is best], best, mixed
 
 
 def _best_fit(candidate: Candidate, scope: Scope) -> Member:
