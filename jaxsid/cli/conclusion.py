@@ -41,6 +41,7 @@ def _floor(front: Any, data: Any, repair: bool) -> float:
     from jaxsid.analysis.noise_floor import noise_floor
     from jaxsid.core.errors import InputError
     from jaxsid.diagnose.faults import find_faults, repaired
+    from jaxsid.model.covariance import main_member
     from jaxsid.model.prediction import record_errors
     from jaxsid.model.scaling import Scaling
     from jaxsid.records.excerpts import at_most
@@ -48,7 +49,8 @@ def _floor(front: Any, data: Any, repair: bool) -> float:
     try:
         sample = at_most(data, _SAMPLE_ROWS).aligned_to(front.channels)
         sample = repaired(sample, find_faults(sample)) if repair else sample
-        errors = record_errors(front.best, sample, front.horizon, front.best.warmup)
+        # The floor hardly depends on the model, and each member would compile its own programs.
+        errors = record_errors(main_member(front.best), sample, front.horizon, front.best.warmup)
         shares = noise_floor(sample, errors) / Scaling.of(sample).y_scale
     except InputError:
         return np.nan

@@ -126,7 +126,14 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
 
     for each in (rebuilt, stored):
         each.__name__, each.__module__ = function.__name__, function.__module__
-    plain, cached = (jax.jit(each, static_argnums=0) for each in (rebuilt, stored))
+    plain = jax.jit(rebuilt, static_argnums=0)
+
+    @functools.cache
+    def cached() -> Any:
+        # A stored trace's results are committed to the device. Were that not said of every
+        # argument, a program would compile again when it is fed them.
+        device = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+        return jax.jit(stored, static_argnums=0, in_shardings=device)
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -135,7 +142,7 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
             # Uncompiled, the function would meet NumPy arrays where it expects JAX's.
             if jit_disabled():
                 return plain(layout, jax.device_put(arrays))
-            return (cached if at_top_level() and trace_cache.is_on() else plain)(layout, arrays)
+            return (cached() if at_top_level() and trace_cache.is_on() else plain)(layout, arrays)
 
     return call
 

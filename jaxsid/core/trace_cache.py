@@ -25,8 +25,9 @@ _KNOWN_PACKAGES = "jaxsid", "jax", "jaxlib", "equinox", "builtins"
 
 
 def is_on() -> bool:
-    """A trace is for one platform, so there must be no other that arrays could be on."""
-    return compile_cache.folder_in_use is not None and jax.default_backend() == "cpu"
+    """A trace is for one device, so there must be no other that arrays could be on."""
+    kept = compile_cache.folder_in_use is not None
+    return kept and jax.default_backend() == "cpu" and jax.device_count() == 1
 
 
 def traced_once(function: Callable[[Any, Any], Any], static: Any, arrays: Any) -> Any:

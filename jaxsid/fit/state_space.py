@@ -124,12 +124,13 @@ def _linear(structure: tuple[int, bool], data: Data, scope: Scope) -> Model:
     scaling, info, sample = Scaling.of(data), Info.of(data), at_most(data, 3 * _POLISH.rows)
     padded = next(size for size in _ORDERS if size >= order)
 
-    # Idle units cost a small model less than programs of its own would.
-    idle = UNITS * (padded <= _SMALL_ORDER)
+    # Idle units and lags cost a small model less than programs of its own would.
+    idle, reach = UNITS * (padded <= _SMALL_ORDER), scope.lags(0, 1).reach
 
     def model_of(cell: StateSpace) -> Model:
         cell = replace(cell, kinks=np.zeros(len(cell.units.bias), bool))
-        return Model(cell.resized(padded, idle), table, scaling, info, rails=scope.rails(False))
+        model = Model(cell.resized(padded, idle), table, scaling, info, rails=scope.rails(False))
+        return model.replaced(u_reach=reach)
 
     def polished(model: Model, rung: Rung = _POLISH) -> Refined:
         return refine(model, data, rung, scope)
