@@ -102,6 +102,8 @@ def tour():
 
 
 if __name__ == "__main__":
+    # What runs here only leads on to the next program, so it need not be quick.
+    jax.config.update("jax_disable_most_optimizations", True)
     jax.jit, jax.default_backend = watched_jit, lambda: "tpu"
     package = importlib.import_module("jaxsid")
     for found in pkgutil.walk_packages(package.__path__, "jaxsid."):
