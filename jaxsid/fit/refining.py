@@ -72,8 +72,7 @@ def refine(
     else:
         point = point._replace(starts=states)
     pulls = objective.flat(stiffness(objective.template.cell)) if stiffness else objective.decayed
-    # Part of the errors' colour is misfit, which training removes, so only its root counts.
-    independent = len(data) / rung.correlation**0.5
+    independent = len(data) / rung.correlation
     cost = Cost(
         outputs,
         rung.decay / independent * pulls,

@@ -43,7 +43,7 @@ _ORDERS, _SMALL_ORDER = (4, 6, 8, 12, 16), 6
 _POLISH, _SAFE_POLE = Rung(steps=8, decay=0, chunk=256, rows=4000), 0.99
 # A plant may integrate if the record spans no more than this many of its time constants.
 _TIME_CONSTANTS = 8
-_STEEPNESS, _LINEAR_STIFFNESS = (1.0, 0.5, 2.0), 3.0
+_STEEPNESS, _LINEAR_STIFFNESS = (1.0, 0.5, 2.0), 10.0
 
 
 def state_space(
