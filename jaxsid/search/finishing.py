@@ -99,16 +99,18 @@ def _chosen(
     combines = scope.diagnosis.identifiable and not front[-1].exact
     plain = mixture(pool, scope, passes) if combines else None
     mixtures = [*(hedged(plain, each, scope) for each in linear[-1:]), plain] if plain else []
-    mixed = next((each for each in mixtures if each.error < front[-1].error), None)
+    mixed = next((each for each in mixtures if each.error < rules.LUCK * front[-1].error), None)
     # A model of the disturbance too is not led astray by drift or feedback, so it goes first.
     trusted = [each for each in pool if each.final and is_safe(each)]
     trusted.sort(key=lambda each: not each.physical)
     rivals = [each.errors for each in (*mixtures, *front[::-1])]
     best = choice.first_unbeaten(trusted + linear + front, rivals)
     best = best or (None if mixed else front[-1])
-    # Whatever would dominate the best does so by luck, and stays out of the set.
+    # Whatever would dominate a single best does so by luck, and stays out of the set.
     if best and best not in front:
         front = choice.front([each for each in pool if not choice.dominates(each, best)], is_safe)
+    if best and mixed and mixed.error >= front[-1].error:
+        mixed = None
     front = choice.thinned(front, best, 8 if scope.effort.wide else 4)
     return [each for each in front if each.family is not CONSTANT or each is best], best, mixed
 

@@ -43,6 +43,9 @@ STRONG_EVIDENCE = 4.0
 # A nonlinear model is no safer from drift than its rivals, so it may lag by this factor at most.
 # The same holds against its own training error: where it overfits, averaging gains.
 SIMPLICITY_PRICE = 1.05
+# The best of many single models is lucky, and an ensemble is judged by one fold's members at a
+# time, so it may be chosen with up to this factor more held-out error.
+LUCK = 1.15
 # The evidence allows for a drift beneath sensor noise, as an ARMA(1,1) filter with one of these.
 ZEROS = 0.0, 0.4, 0.7, 0.85, 0.93, 0.97
 # Any model also gives way to a worthwhile gain, with this much evidence in the errors' sizes.
