@@ -28,6 +28,8 @@ Horizon = int | Literal["free"]
 
 # Records run in blocks of two sizes, so that all lengths share two programs.
 _SHORT_BLOCK, _LONG_BLOCK = 1024, 16384
+# NumPy's temporaries for this many rows stay in cache.
+_HOST_ROWS = 8192
 
 
 def check_horizon(horizon: Any) -> Horizon:
@@ -138,9 +140,11 @@ def run_blocks(
     independent = stateless and horizon == 1 and not np.isnan(y).any()
     size = count if unpadded else _LONG_BLOCK if count > _LONG_BLOCK // 2 else _SHORT_BLOCK
     if independent and not unpadded and _suits_host(model):
-        for first in range(warmup, len(y), size):
-            rows = slice(first - model.reach, first + size)
-            yield _one_step_on_host(model, u[rows], y[rows])
+        for begin in range(warmup, len(y), size):
+            end = min(begin + size, len(y))
+            starts = range(begin, end, _HOST_ROWS)
+            parts = (slice(t - model.reach, min(t + _HOST_ROWS, end)) for t in starts)
+            yield np.concatenate([_one_step_on_host(model, u[rows], y[rows]) for rows in parts])
         return
     numerics = model.numerics()
     native = not unpadded and horizon in (1, "free") and runs_natively(numerics)
