@@ -28,8 +28,8 @@ Horizon = int | Literal["free"]
 
 # Records run in blocks of two sizes, so that all lengths share two programs.
 _SHORT_BLOCK, _LONG_BLOCK = 1024, 16384
-# NumPy's temporaries for this many rows stay in cache.
-_HOST_ROWS = 8192
+# NumPy's temporaries for this many rows stay in cache, and need no fresh pages.
+_HOST_ROWS = 4096
 
 
 def check_horizon(horizon: Any) -> Horizon:
