@@ -42,10 +42,7 @@ def beats(rival: Errors, errors: Errors, needed: float) -> bool:
     drift. A rival that knows more of the plant also foretells the other model's innovations, the
     part of its errors that their own past does not. Drift cannot fake that, and nor can feedback.
     """
-    if not overall(rival) < rules.GAIN * overall(errors):
-        return False
-    better = np.flatnonzero(rmse(rival) < rules.GAIN * rmse(errors))
-    return any(evidence(rival[:, i], errors[:, i]) > needed for i in better)
+    return any(evidence(*pair) > needed for pair in _improved(rival, errors, rules.GAIN))
 
 
 def exposes(rival: Errors, errors: Errors) -> bool:
@@ -54,10 +51,16 @@ def exposes(rival: Errors, errors: Errors) -> bool:
     What a model lacks may be as slow as a drift, and so be filtered out of the `evidence`. But a
     drift is as large at any time, and a misfit is largest where the plant is being moved.
     """
-    if not overall(rival) < rules.WORTHWHILE * overall(errors):
-        return False
-    better = np.flatnonzero(rmse(rival) < rules.WORTHWHILE * rmse(errors))
-    return any(size_evidence(rival[:, i], errors[:, i]) > rules.SIZE_EVIDENCE for i in better)
+    pairs = _improved(rival, errors, rules.WORTHWHILE)
+    return any(size_evidence(*pair) > rules.SIZE_EVIDENCE for pair in pairs)
+
+
+def _improved(rival: Errors, errors: Errors, ratio: float) -> list[tuple[Column, Column]]:
+    """Both errors of each output that the rival cuts to this ratio, if it does so overall too."""
+    if not overall(rival) < ratio * overall(errors):
+        return []
+    better = np.flatnonzero(rmse(rival) < ratio * rmse(errors))
+    return [(rival[:, i], errors[:, i]) for i in better]
 
 
 def first_unbeaten(line: Sequence[Candidate], rivals: Sequence[Errors]) -> Candidate | None:

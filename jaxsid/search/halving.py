@@ -37,10 +37,8 @@ def halving(
 ) -> Generator[Candidate, None, None]:
     """Every trained version of a candidate, as it is finished. `starts` have one fold so far."""
     rungs, stop, spent = scope.effort.rungs, threading.Event(), 0.0
-    work, shares = (
-        scope.effort.work_for(len(scope.data)),
-        [rules.FIRST_SHARE, *[1] * len(rungs[1:])],
-    )
+    work = scope.effort.work_for(len(scope.data))
+    shares = [rules.FIRST_SHARE, *[1] * len(rungs[1:])]
     leader, field = min(fitted, key=lambda each: each.error), entrants(fitted, starts, scope)
     correlation = correlation_time(leader.errors) / rules.USUAL_CORRELATION
     correlation = float(np.clip(correlation, 1, rules.MOST_CORRELATION))
